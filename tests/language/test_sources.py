@@ -1,3 +1,4 @@
+import bz2
 import dataclasses
 import functools
 import gzip
@@ -7,6 +8,7 @@ import json
 import lzma
 import shutil
 import threading
+import zipfile
 
 import pytest
 
@@ -29,8 +31,9 @@ LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
         ("a.json", "".join(json.dumps(row, indent=2) for row in ROWS).encode()),
         ("a.jsonl.gz", gzip.compress(LINES.encode())),
         ("a.jsonl.xz", lzma.compress(LINES.encode())),
+        ("a.jsonl.BZ2", bz2.compress(LINES.encode())),
     ],
-    ids=["plain", "windows", "case", "array", "indented", "gzip", "xz"],
+    ids=["plain", "windows", "case", "array", "indented", "gzip", "xz", "bz2"],
 )
 def test_a_file_as_people_save_it(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -44,6 +47,10 @@ def test_a_file_as_people_save_it(tmp_path, name, content):
         ("a.jsonl", LINES.encode() + b'\n\n{"prompt": ,}', "line 4, is not JSON"),
         ("a.jsonl", LINES.encode() + b'\n{"q": 1}', r"line 3, has no value for 'prompt'.*\['q'\]"),
         ("a.jsonl", b'{"prompt": "a", "response": null}', "no value for 'response'"),
+        ("a.jsonl", b'{"prompt": "a", "response": NaN}', "no value for 'response'"),
+        ("a.jsonl", b'{"prompt": "a"\n' + LINES.encode(), "from line 1 to 2, is not JSON"),
+        ("a.jsonl", b"```json\n" + LINES.encode(), "line 1, is not JSON .*```json"),
+        ("a.jsonl", b'{"prompt": [{"role": "user", "content": "a"}]}', "chat messages as 'prompt'"),
         ("a.jsonl", b'{"prompt": "a\\ud83d", "response": "b"}', "line 1, .* half of a character"),
         ("a.jsonl", b'"text"', "not a JSON object"),
         ("a.jsonl", b"[" * 100_000, "too deep"),
@@ -77,6 +84,35 @@ def test_a_folder_gives_splits_and_a_test_file_replaces_its_own(tmp_path):
     assert [e.prompt for e in corpus.validation + corpus.tests["test"]] == ["dev", "test"]
     other = sources.load(OWN, str(tmp_path), str(tmp_path / "latest.jsonl"))
     assert [example.prompt for example in other.tests["test"]] == ["latest"]
+
+
+@pytest.mark.parametrize("copy", ["train.jsonl.gz", "old/train.jsonl", "noisy_train.jsonl"])
+def test_two_files_for_one_split_are_not_merged(tmp_path, copy):
+    for name in ("train.jsonl", "train.jsonl.bak"):
+        write_lines(tmp_path / name, ROWS)
+    assert len(sources.load(OWN, str(tmp_path)).train) == len(ROWS)
+    write_lines(tmp_path / copy, ROWS)
+    with pytest.raises(UserError, match=f"{copy} .*could be the train split"):
+        sources.load(OWN, str(tmp_path))
+
+
+def test_a_public_split_is_named_by_a_whole_word(tmp_path):
+    for name in ("train", "latest"):
+        write_lines(tmp_path / f"{name}.jsonl", [{"question": name, "answer": "#### 1"}])
+    assert sources.load(sources.PUBLIC["gsm8k"], str(tmp_path)).tests == {}
+
+
+def test_unreadable_archives_and_xml_name_their_cause(tmp_path):
+    file, path = write_lines(tmp_path / "train.jsonl", ROWS), tmp_path / "a.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.write(file, file.name)
+        archive.infolist()[0].flag_bits |= 1  # Marks it as encrypted.
+    with pytest.raises(UserError, match=r"Cannot unpack .* password"):
+        sources.load(OWN, str(path))
+    with pytest.raises(UserError, match=r"a\.zip"):
+        sources.load(OWN, str(file), str(path))
+    with pytest.raises(UserError, match=r"Cannot read .*absent"):
+        sources.load(sources.PUBLIC["saf"], str(tmp_path / "absent.xml"))
 
 
 CHOICES = [{"label": "A", "text": "ice"}, {"label": "B", "text": "fire"}]

@@ -79,8 +79,8 @@ def saf(file: Path) -> Iterator[Example]:
 def _saf_xml(file: Path) -> Iterator[records.Record]:
     try:
         root = ElementTree.parse(file).getroot()
-    except ElementTree.ParseError as error:
-        raise UserError(f"{file} is not XML ({error}). Download it again.") from error
+    except (OSError, ElementTree.ParseError) as error:
+        raise UserError(f"Cannot read {file}: {error}. Check the path and the file.") from error
     for answer in root.iter("studentAnswer"):
         fields = {
             "id": answer.get("id"),

@@ -6,6 +6,7 @@ import re
 import tarfile
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from jaxnoise.data.language import public_sets, records
 from jaxnoise.data.language.examples import Corpus, Example, example
 from jaxnoise.errors import UserError
 
-_JSON = r"\.jsonl?(\.\w+)?"  # Perhaps compressed.
+_JSON = r"\.jsonl?(\.(gz|xz|bz2))?"
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
+# zipfile raises RuntimeError for a password or an unknown compression.
+_UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Source:
     Attributes:
       read: Gives the examples in one file.
       splits: For `train`, perhaps `validation`, and each test split, a regular expression for the
-        end of its files' paths.
+        end of its files' paths, from the start of a word.
       downloads: By its name in the cache, each file's address, and its SHA-256 if that is known.
     """
 
@@ -100,7 +103,7 @@ def own(prompt_field: str, response_field: str) -> Source:
             yield example(record.text(prompt_field), record.text(response_field), record.get("id"))
 
     names = {"train": "train(ing)?", "validation": "(val|valid|validation|dev)", "test": "test"}
-    return Source(read, {split: rf"(?<![a-z]){name}{_JSON}" for split, name in names.items()})
+    return Source(read, {split: name + _JSON for split, name in names.items()})
 
 
 def load(source: Source, path: str = "", test_path: str = "") -> Corpus:
@@ -139,8 +142,12 @@ def _download(source: Source) -> list[Path]:
 
 
 def _read_split(source: Source, split: str, files: list[Path]) -> list[Example]:
-    pattern = re.compile(f"{source.splits[split]}$", re.IGNORECASE)
-    matching = (file for file in files if pattern.search(file.as_posix()))
+    pattern = re.compile(f"(?<![a-z]){source.splits[split]}$", re.IGNORECASE)
+    matching = [file for file in files if pattern.search(file.as_posix())]
+    # A file of records is a whole split, so a second is a copy or another version, not more data.
+    if len(matching) > 1 and any(re.search(f"(?i){_JSON}$", file.name) for file in matching):
+        first, second = (Path(*file.parts[-2:]) for file in matching[:2])
+        raise UserError(f"Both {first} and {second} could be the {split} split. Keep one of them.")
     return [found for file in matching for found in source.read(file)]
 
 
@@ -164,5 +171,5 @@ def _unpack(archive: Path, folder: str) -> None:
         else:
             with tarfile.open(archive) as tarred:
                 tarred.extractall(folder, filter="data")
-    except (OSError, EOFError, zipfile.BadZipFile, tarfile.TarError) as error:
+    except _UNREADABLE as error:
         raise UserError(f"Cannot unpack {archive}: {error}. Check the path and file.") from error
