@@ -30,13 +30,16 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
         raise UserError(
             f"language.task cannot be {options.task!r}. Use one of: {', '.join(TARGETS)}."
         )
+    if config.loss.strip() in ("auto", "auto()"):
+        raise UserError("loss=auto is for classifiers. Name a loss, such as 'vce(a=0.5)'.")
     losses.check_spelling(config.loss)
     corpus, lines = splits.usable(_read(config), target)
     train, validation, tests, noise_rate = _divide(corpus, target, config)
 
     folder = hub.locate(config.model.name)
     chat = language.Chat(folder, options.system)
-    learnt, held_out = (_feed(examples, chat, config) for examples in (train, validation))
+    learnt = _feed("training", train, chat, config)
+    held_out = _feed("validation", validation, chat, config)
     sequences = learnt.sequences
     lines += _cuts("training", sequences, options.max_length)
     lines += _cuts("validation", held_out.sequences, options.max_length)
@@ -100,12 +103,12 @@ def _divide(
     return noisy, held_out, tests, noise_rate
 
 
-def _feed(examples: list[Example], chat: language.Chat, config: ConfigDict) -> Feed:
+def _feed(split: str, examples: list[Example], chat: language.Chat, config: ConfigDict) -> Feed:
     prompts, responses = [e.prompt for e in examples], [e.response for e in examples]
     sequences = Sequences.encode(chat, prompts, responses, config.language.max_length)
     if examples and not len(sequences):
         raise UserError(
-            f"No response token is left: all {len(examples):,} prompts of a split fill "
+            f"No response token is left: all {len(examples):,} {split} prompts fill "
             f"language.max_length = {config.language.max_length}. Raise it."
         )
     rows = mesh.size() * config.microbatches

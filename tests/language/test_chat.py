@@ -42,6 +42,7 @@ def test_a_base_model_needs_no_template(tmp_path):
     [
         ("{{ messages.__class__.__name__ }}", "unsafe"),
         ("{{ raise_exception('No system role') }}", "No system role"),
+        ("{{ messages + 1 }}", "chat template failed"),
         ("{% if %}", "chat template failed"),
     ],
 )

@@ -47,6 +47,15 @@ def test_cached_generation_is_greedy_and_stops(tiny):
     np.testing.assert_allclose(model.head @ results[2].features, last, atol=1e-4)
 
 
+def test_bfloat16_halves_the_frozen_weights_and_keeps_the_logits(tiny):
+    model = language.load(tiny, lora_rank=2, dtype=jnp.bfloat16)
+    _, adapters, frozen = nnx.split(model, language.Adapter, ...)
+    assert {x.dtype.name for x in jax.tree.leaves(adapters)} == {"float32"}
+    assert {x.dtype.name for x in jax.tree.leaves(frozen)} == {"bfloat16"}
+    exact = alone(language.load(tiny), PROMPTS[0])
+    np.testing.assert_allclose(np.float32(alone(model, PROMPTS[0])), exact, atol=0.15)
+
+
 def test_the_adapters_gradient_is_that_of_the_merged_weight():
     weight, down, up, x = (
         np.random.default_rng(0).normal(size=shape).astype(np.float32)

@@ -1,15 +1,18 @@
 import json
+import signal
 
 import jax
 import numpy as np
 import pytest
 
-from jaxnoise import config, losses, mesh, papers
-from jaxnoise.errors import UserError
+from jaxnoise import config, losses, mesh, papers, reports
+from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.experiment.language import build
 from jaxnoise.models import hub, language
 from jaxnoise.papers.language import TASKS
+from jaxnoise.tasks.language.task import FineTuning
 from jaxnoise.train import train
+from jaxnoise.training.folder import RunFolder
 from tests.language_fixtures import COLOURS, tiny_run, write_lines
 
 ONE = jax.devices()[:1]
@@ -29,9 +32,24 @@ def lines(file):
     return [json.loads(line) for line in file.read_text().splitlines()]
 
 
-def test_lora_learns_and_its_export_answers_alike(settings, tmp_path):
+def test_lora_learns_across_an_interruption_and_its_export_answers_alike(
+    settings, tmp_path, monkeypatch
+):
     changes = {"language.lora_rank": 8, "epochs": 40, "data.validation_share": 0.2}
-    summary = train(settings | changes | {"optimizer.learning_rate": 0.02}, tmp_path, devices=ONE)
+    run, batches = settings | changes | {"optimizer.learning_rate": 0.02}, FineTuning.batches
+
+    def interrupted(task, epoch, start):
+        if epoch == 20:
+            signal.raise_signal(signal.SIGTERM)
+        return batches(task, epoch, start)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="Saved step 62"):
+        patch.setattr(FineTuning, "batches", interrupted)
+        train(run, tmp_path, devices=ONE)
+    summary = train(run, tmp_path, devices=ONE)
+    train(run, tmp_path / "whole", devices=ONE)
+    file = "model/model.safetensors"
+    assert (tmp_path / file).read_bytes() == (tmp_path / "whole" / file).read_bytes()
     assert summary["test_accuracy"] == summary["validation_accuracy"] == 1
     rows, chat = lines(tmp_path / "generations.jsonl"), language.Chat(tmp_path / "model")
     assert [row["generated"] for row in rows] == 2 * list(COLOURS.values())
@@ -87,7 +105,7 @@ def test_truncation_is_counted_and_reported(settings, tmp_path):
     assert "truncates 2 training responses, and leaves out 2" in said[1]
     result = task.exam.take(task.model)
     assert result.summary["test_accuracy"] == 0 and "6 of them are empty" in result.lines[1]
-    with pytest.raises(UserError, match="No response token is left"):
+    with pytest.raises(UserError, match="No response token is left: all 6 training prompts"):
         built(settings, data | {"language.max_length": 9})
 
 
@@ -116,6 +134,8 @@ def test_a_lone_file_is_scored_on_a_held_out_part(settings):
         ({"data.train_size": 31}, "only 30"),
         ({"language.task": "extraction"}, "makes its own data"),
         ({"model.name": "./absent"}, "not a folder"),
+        ({"loss": "auto"}, "is for classifiers"),
+        ({"language.lora_rank": 2, "language.lora_alpha": 0}, "adapters cannot learn"),
     ],
 )
 def test_bad_settings(settings, changes, message):
@@ -154,3 +174,7 @@ def test_each_task_gives_its_tables_metrics(settings, shared, task, tmp_path):
     cells = [cell for n in (3, 4, 5, 6, 8) for cell in papers.table(f"additive/table{n}").cells]
     assert all(np.isfinite(summary[cell.metric]) for cell in cells if task in cell.tags)
     assert (tmp_path / "evidence.npz").exists() == (task == "newsgroups")
+    if task == "newsgroups":
+        page = reports.run_page(RunFolder(tmp_path), summary, ["pca"])
+        assert "mapped by PCA" in page
+        assert f"score</dt><dd>{summary['calinski_harabasz']:.4g}</dd>" in page

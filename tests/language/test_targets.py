@@ -114,6 +114,8 @@ def test_leaks_and_unscorable_examples_are_left_out_and_reported():
     corpus, lines = splits.usable(Corpus(train, [], {"test": train[:1]}), TARGETS["malls"])
     assert corpus.train == [train[2]]
     assert "2 examples that cannot be scored" in lines[0] and "1 training examples" in lines[1]
+    with pytest.raises(UserError, match=r"answer is 'P\(a\)', not one of A, B"):
+        splits.usable(Corpus(train, [], {}), TARGETS["openbookqa"])
     with pytest.raises(UserError, match="now empty"):
         splits.usable(Corpus(train, [], {"test": train}), TARGETS["own"])
 

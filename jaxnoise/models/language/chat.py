@@ -93,15 +93,15 @@ class Chat:
                 strftime_now=TODAY.strftime,
                 **self._names,
             )
-        except jinja2.TemplateError as error:
-            _refuse(str(error))
+        except Exception as error:  # A template's own faults, such as 1 + "a", are of any type.
+            raise UserError(
+                f"The model's chat template failed: {error}. "
+                "Put a working chat_template.jinja in a copy of the model's folder."
+            ) from error
 
 
 def _refuse(reason: str) -> NoReturn:
-    raise UserError(
-        f"The model's chat template failed: {reason}. "
-        "Put a working chat_template.jinja in a copy of the model's folder."
-    )
+    raise ValueError(reason)
 
 
 def _tokenizer(folder: Path) -> Any:

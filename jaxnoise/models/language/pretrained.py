@@ -47,6 +47,8 @@ def load(
       remat_above: See `Decoder`.
       place: Puts one array on the devices, so that no device need ever hold the whole model.
     """
+    if lora_rank and not lora_alpha:
+        raise UserError("With lora_alpha = 0 the adapters cannot learn. Use a positive number.")
     if not (config := read_settings(folder / "config.json")):
         raise UserError(f"{folder} has no config.json. Give a folder saved by `transformers`.")
     try:

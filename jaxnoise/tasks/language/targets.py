@@ -90,6 +90,11 @@ def _score_final_answer(response: str, generated: str) -> Scores:
     return _same(wanted[1].replace(",", ""), found[1].replace(",", "") if found else "")
 
 
+def _check_letter(response: str) -> None:
+    if response not in _LETTERS:
+        raise ValueError(f"Its answer is {response[:20]!r}, not one of {', '.join(_LETTERS)}.")
+
+
 def _score_letter(response: str, generated: str) -> Scores:
     found = re.match(r"\(?([A-D])([.):]|$)", generated)
     return _same(response, found[1] if found else "")
@@ -111,7 +116,7 @@ TARGETS = {
     ),
     "gsm8k": Target(_change_digits, _score_final_answer, _final_answer),
     "openbookqa": Target(
-        lambda response, rng, _: _other(response, rng, _LETTERS), _score_letter, _LETTERS.index
+        lambda response, rng, _: _other(response, rng, _LETTERS), _score_letter, _check_letter
     ),
     "saf": Target(score=_score_grade),
 }
