@@ -79,7 +79,9 @@ def from_arrays(
         classes.encode(split, names, f"{where} (y{suffix})", by_name="class_names" not in arrays)
         for split, suffix in zip(splits, suffixes, strict=True)
     )
-    return Dataset(name, train, {"test": tests[0]} if tests else {}, names)
+    return Dataset(
+        name, train, {"test": tests[0]} if tests else {}, names, classes.lookalikes(names)
+    )
 
 
 def _split(arrays: Mapping[str, Any], suffix: str, where: str) -> Split:

@@ -1,12 +1,17 @@
 """From the labels that a source gives to class ids and class names."""
 
 import dataclasses
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from jaxnoise.data.dataset import Split
 from jaxnoise.errors import UserError
+
+# Not every dash or point: `A-` is another grade than `A`, and `1.5` is not `15`.
+_FILLER = re.compile(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])|\.$")
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -32,6 +37,18 @@ def find_classes(labels: np.ndarray, where: str) -> tuple[str, ...]:
     return tuple(map(str, values))
 
 
+def lookalikes(class_names: Iterable[str]) -> tuple[str, ...]:
+    """A note on classes that may be one class in several spellings, if there are any."""
+    alike: dict[str, list[str]] = {}
+    for name in class_names:
+        key = _FILLER.sub("", unicodedata.normalize("NFKC", name).casefold())
+        alike.setdefault(key, []).append(name)
+    found = [" and ".join(map(repr, names)) for names in alike.values() if len(names) > 1]
+    if not found:
+        return ()
+    return (f"Classes that look alike, kept apart until they are spelled alike: {_few(found)}",)
+
+
 def encode(split: Split, class_names: Sequence[str], where: str, *, by_name: bool) -> Split:
     """The split with class ids for labels. Unless `by_name`, integers already are class ids."""
     given = split.labels
@@ -39,7 +56,7 @@ def encode(split: Split, class_names: Sequence[str], where: str, *, by_name: boo
         index = {name: label for label, name in enumerate(class_names)}
         values, inverse = np.unique(given, return_inverse=True)
         labels = np.array([index.get(str(value), -1) for value in values])[inverse]
-        classes = ", ".join(class_names[:10]) + (", ..." if len(class_names) > 10 else "")
+        classes = _few(class_names)
     else:
         labels, classes = given, f"0 to {len(class_names) - 1}"
     if (outside := np.flatnonzero((labels < 0) | (labels >= len(class_names)))).size:
@@ -63,6 +80,10 @@ def translate(split: Split, old: Sequence[str], new: Sequence[str], where: str) 
 def example_name(split: Split, row: int | np.integer) -> str:
     """What the user calls the example in this row."""
     return str((split.ids if split.names is None else split.names)[row])
+
+
+def _few(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
 
 
 def _numerals(names: Sequence[str]) -> bool:

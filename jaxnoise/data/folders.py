@@ -38,7 +38,7 @@ def from_folder(root: epath.Path) -> Dataset:
         if subfolders(root / name):
             split = _split(root, f"{name}/", _class_images(root, f"{name}/"), class_names)
             tests[name.lower() if tests else "test"] = split
-    return Dataset(root.name, train, tests, class_names)
+    return Dataset(root.name, train, tests, class_names, classes.lookalikes(class_names))
 
 
 def subfolders(folder: epath.Path) -> list[str]:

@@ -7,34 +7,32 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from jaxnoise.data.dataset import Pictures, Split
+from jaxnoise.data.dataset import Pictures
 
 _CHUNK = 1024
 
 
-def groups(split: Split) -> np.ndarray:
-    """Returns a number per row, counted from 0 in order of appearance, that duplicates share.
+def identical(inputs: np.ndarray | Pictures) -> np.ndarray:
+    """Returns a number per row that identical inputs share. Pictures on disk are each read once."""
+    return _numbered(_digests(inputs))
 
-    Rows are duplicates if they have identical inputs or the same name, or if a chain of such rows
-    links them. Labels play no part. Pictures on disk are each read once.
 
-    >>> inputs, names = np.array([[1.0], [2.0], [1.0], [3.0]]), np.array(["a", "b", "c", "c"])
-    >>> groups(Split(inputs, np.zeros(4, int), np.arange(4), names)).tolist()
+def joined(numbers: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """Merges the groups that a name, or a chain of names, links.
+
+    >>> joined(np.array([0, 1, 0, 2]), np.array(["a", "b", "c", "c"])).tolist()
     [0, 1, 0, 0]
     """
-    by_inputs = _numbered(_digests(split.inputs))
-    if split.names is None:
-        return by_inputs
-    by_name = _numbered(split.names.tolist())
-    if by_name.max(initial=-1) + 1 == len(split):
-        return by_inputs
+    by_name = _numbered(names.tolist())
+    if by_name.max(initial=-1) + 1 == len(names):
+        return numbers
 
     from scipy import sparse
 
-    size = len(split)
-    links = sparse.coo_array((np.ones(size, bool), (by_inputs, size + by_name)), (2 * size,) * 2)
+    nodes = numbers.max() + 1 + by_name
+    links = sparse.coo_array((np.ones(len(names), bool), (numbers, nodes)), (nodes.max() + 1,) * 2)
     _, components = sparse.csgraph.connected_components(links, directed=False)
-    return _numbered(components[by_inputs].tolist())
+    return _numbered(components[numbers].tolist())
 
 
 def _numbered(keys: Iterable[Hashable]) -> np.ndarray:

@@ -2,20 +2,22 @@
 
 import numpy as np
 
+from jaxnoise.data import groups
 from jaxnoise.data.dataset import Split
-from jaxnoise.data.groups import groups
 
-# Without an id to say so, more copies than both of these are a common value rather than one item.
+# More copies than both of these are a common value rather than one item.
 _MOST_COPIES, _MOST_COPIES_SHARE = 10, 0.02
 
 
 def items(split: Split) -> np.ndarray:
-    """Returns a number per row that the rows of one item, such as its votes, share."""
-    numbers = groups(split)
-    if split.names is not None and len(set(split.names.tolist())) < len(split):
-        return numbers
+    """Returns a number per row that the rows of one item, such as its votes, share.
+
+    They have the same name, or identical inputs that are not common. Labels play no part.
+    """
+    numbers = groups.identical(split.inputs)
     common = np.bincount(numbers)[numbers] > max(_MOST_COPIES, _MOST_COPIES_SHARE * len(split))
-    return np.where(common, len(split) + np.arange(len(split)), numbers)
+    numbers = np.where(common, len(split) + np.arange(len(split)), numbers)
+    return numbers if split.names is None else groups.joined(numbers, split.names)
 
 
 def places(items: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:

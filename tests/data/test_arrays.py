@@ -148,3 +148,8 @@ def test_a_users_function(write_module):
         load(f"{lab}.nothing()")
     with pytest.raises(UserError, match="Cannot import"):
         load("no_such_lab.data()")
+
+
+def test_classes_that_look_alike_are_pointed_out(write_npz):
+    (note,) = load(write_npz(x=X, y=np.array(["Cat", "cat", "dog"])[Y])).notes
+    assert note.endswith(": 'Cat' and 'cat'")

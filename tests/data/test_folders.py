@@ -96,3 +96,8 @@ def test_an_unreadable_image_is_named(tree, tmp_path, kept):
     file.write_bytes(file.read_bytes()[:kept])
     with pytest.raises(UserError, match=r"Cannot read the image .*b/2\.png"):
         load(root)
+
+
+def test_classes_that_look_alike_are_pointed_out(tree):
+    (note,) = load(tree("big cat/a.png", "big_cat/a.png", "dog/a.png")).notes
+    assert note.endswith(": 'big cat' and 'big_cat'")

@@ -26,3 +26,8 @@ def test_a_common_value_is_not_one_item_unless_an_id_says_so():
     values = np.arange(90) % 3
     assert len(set(splitting.items(split(values)))) == 90
     assert len(set(splitting.items(split(values, values.astype(str))))) == 3
+
+
+def test_one_repeated_id_does_not_make_common_values_items():
+    items = splitting.items(split(np.arange(90) % 3, np.arange(90) % 89))
+    assert len(set(items)) == 89 and items[0] == items[89]

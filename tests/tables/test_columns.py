@@ -7,8 +7,8 @@ import pytest
 
 from jaxnoise.data import sources, tables
 from jaxnoise.data.dataset import Split
-from jaxnoise.data.groups import groups
 from jaxnoise.data.pictures import from_array
+from jaxnoise.data.splitting import items
 from jaxnoise.data.tables import features
 from jaxnoise.errors import UserError
 
@@ -71,6 +71,12 @@ def test_roles_follow_from_the_cells(load):
     assert {n: role(dataset, n) for n in COLUMNS} == {n: r for n, (_, r) in COLUMNS.items()}
 
 
+def test_an_id_that_results_will_not_show_is_pointed_out(load):
+    columns = BASE | {"code": COLUMNS["code"][0]}
+    assert "data.id_column" in load(columns).notes[-1]
+    assert "data.id_column" not in "".join(load(columns, id_column="code").notes)
+
+
 def test_a_binary_feature_is_not_taken_for_a_binary_label(load):
     dataset = load({"smokes": (GOLD > 0) * 1, "label": (KIND > 0) * 1})
     assert role(dataset, "smokes") == "numbers"
@@ -120,6 +126,21 @@ def test_labels_are_merged_aloud_and_unlabelled_rows_keep_their_number(load):
     assert "'Big cat' = 'big  CAT '" in notes and "no label, left out: 2" in notes
 
 
+def test_classes_that_look_alike_are_pointed_out(load):
+    given = ["log in", "login", "Log-in.", "ｌｏｇｉｎ", "A", "A-", "1.5", "15", "-15"]
+    dataset = load({"x": range(9), "label": given})
+    assert dataset.num_classes == 9
+    assert dataset.notes[-1].endswith(": 'log in' and 'Log-in.' and 'login' and 'ｌｏｇｉｎ'")
+
+
+def test_unseen_categories_are_counted(load):
+    test = {"label": ["cat"] * 3 + ["Source: us"], "x": [1, 2, 3, ""]}
+    test["town"] = ["Rome", "oslo", "Rome", ""]
+    dataset = load(BASE | {"town": COLUMNS["town"][0]}, test=test)
+    assert len(dataset.tests["test"]) == 3
+    assert dataset.notes[-1].endswith("too rare or new to use: 2 ('Rome')")
+
+
 def test_missing_and_extreme_numbers_stay_finite(load):
     cells = ["", "NA", "n/a", "inf", "oops", "1e300", *BASE["x"][6:]]
     dataset = load(BASE | {"x": cells})
@@ -151,10 +172,10 @@ def test_slots_hold_tf_idf(load):
 
 def test_votes_on_one_item_form_a_group(load):
     columns = {"id": ["a", "b", "a", "", "", "c"], "x": [1, 2, 3, 4, 5, 2], "label": list("pqqpqp")}
-    assert groups(load(columns).train).tolist() == [0, 1, 0, 2, 3, 1]
+    assert items(load(columns).train).tolist() == [0, 1, 0, 2, 3, 1]
 
 
 @pytest.mark.parametrize("form", [np.asarray, from_array])
 def test_identical_images_form_a_group(form):
     images = RNG.integers(256, size=(3, 4, 4, 3), dtype=np.uint8)[[0, 1, 0, 2, 1]]
-    assert groups(Split(form(images), np.arange(5), np.arange(5))).tolist() == [0, 1, 0, 2, 1]
+    assert items(Split(form(images), np.arange(5), np.arange(5))).tolist() == [0, 1, 0, 2, 1]

@@ -47,6 +47,7 @@ def load(folder, content, name="data.csv"):
 
 CLEAN = written([HEADER, *ROWS])
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
+FULL_WIDTH = str.maketrans("0123456789.-", "０１２３４５６７８９．－")
 SAVED = {
     "semicolons.csv": written([HEADER, *ROWS], ";"),
     "decimal commas.csv": written(prices(lambda p: f"{p:.2f}".replace(".", ",")), ";"),
@@ -68,6 +69,13 @@ SAVED = {
     "footnote.csv": written([row[::-1] for row in [HEADER, *ROWS]]) + "\nSource: our shop\n",
     "mixed marks.csv": written(prices(lambda p: german(p) if p > 900 else f"{p:.2f}"), ";"),
     "joined.csv": written([HEADER, *ROWS[:9], HEADER, *ROWS[9:]]),
+    "joined with marks.csv": "".join(
+        "\ufeff" + written([HEADER, *part]) for part in (ROWS[:9], ROWS[9:])
+    ),
+    "curly quotes.csv": CLEAN.replace('""fine""', "“fine”"),
+    "full-width digits.csv": written(prices(lambda p: f"{p:.2f}".translate(FULL_WIDTH))),
+    "nul.csv": written([HEADER, *([row[0], *(c and f"{c}\0" for c in row[1:])] for row in ROWS)]),
+    "null record.jsonl": "\n".join(map(json.dumps, [*RECORDS, {"other": None}])),
     "spaces.csv": written([HEADER, *([f" {cell} " for cell in row] for row in ROWS)]),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "lines.jsonl": "\n\n".join(
@@ -136,6 +144,18 @@ def read(folder, name, content):
 def test_quotes_between_tabs_may_be_plain_text(tmp_path):
     found = read(tmp_path, "a.tsv", 'text\tlabel\n"Yes" she said\ta\n"open\tb\n')
     assert found.columns["text"].tolist() == ['"Yes" she said', '"open']
+
+
+def test_rows_of_units_and_totals_are_left_out(tmp_path):
+    rows = [HEADER, ["", "EUR", "", "", ""], *ROWS, ["Total", "27000", "", "", ""]]
+    dataset = load(tmp_path, written(rows))
+    np.testing.assert_array_equal(dataset.train.inputs, load(tmp_path, CLEAN).train.inputs)
+    assert any(note.endswith("no label, left out: 2") for note in dataset.notes)
+
+
+def test_curly_and_straight_quotes_are_one_label(tmp_path):
+    dataset = load(tmp_path, "x,label\n1,don't\n2,don’t\n3,do\n4,don't\n")
+    assert dataset.class_names == ("do", "don't")
 
 
 def test_short_rows_are_counted(tmp_path):

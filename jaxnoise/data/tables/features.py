@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -22,11 +22,11 @@ MAX_INPUT_BYTES = 2**33
 
 _CHUNK = 2**13
 
-# Takes the name of a pretrained model, and returns the function from texts to `[N, D]` features.
-Embedder = Callable[[str], Callable[[Sequence[str]], np.ndarray]]
+Encoder = Callable[[Sequence[str]], np.ndarray]  # From texts to `[N, D]` inputs.
+Embedder = Callable[[str], Encoder]  # Takes the name of a pretrained model.
 
 
-def no_embedder(name: str) -> Callable[[Sequence[str]], np.ndarray]:
+def no_embedder(name: str) -> Encoder:
     raise UserError(f"To use {name}, pass embedder=jaxnoise.models.sentences.embedder.")
 
 
@@ -132,43 +132,25 @@ class Preprocessing:
         inputs = np.zeros((len(table), self.width), np.float32)
         dense, slot, token, notes = 0, self.width - self.slots.size, 0, []
         for name, column in pairs:
-            cells = table.columns[name]
+            cells, where = table.columns[name], f"column {name!r} of {table.where}"
             if column.role == roles.NUMBER:
                 values = numbers.parse(cells, marks[name])
-                notes += _unreadable(cells, values, f"column {name!r} of {table.where}")
+                notes += _unreadable(cells, values, where)
                 inputs[:, dense : dense + column.dense] = _scaled(values, column)
+            elif column.role == roles.CATEGORY and column.slots:
+                ids = _category_ids(cells, column)
+                notes += _unknown(cells[ids < 0], where)
+                inputs[:, slot] = Slots.pack(token + ids, ids >= 0)
             elif column.dense or column.slots:
-                encode = self._encoder(column, token, embedder)
+                encode = embedder(self.text_model) if column.dense else _tf_idf(column, token)
                 first = dense if column.dense else slot
                 for start in range(0, len(table), _CHUNK):
                     block = encode(cells[start : start + _CHUNK].tolist())
                     inputs[start : start + _CHUNK, first : first + block.shape[1]] = block
-            dense, slot, token = (
-                dense + column.dense,
-                slot + column.slots,
-                token + len(column.tokens),
-            )
+            dense += column.dense
+            slot += column.slots
+            token += len(column.tokens)
         return inputs, notes
-
-    def _encoder(self, column: Column, first_token: int, embedder: Embedder) -> Any:
-        if column.dense:
-            return embedder(self.text_model)
-        if column.role == roles.TEXT:
-            tfidf = words.vectorizer(column.tokens, column.idf)
-
-            def encode_text(texts: list[str]) -> np.ndarray:
-                ids, weights = words.heaviest(tfidf.transform(texts), column.slots)
-                return Slots.pack(first_token + ids, weights)
-
-            return encode_text
-        index = {token: first_token + number for number, token in enumerate(column.tokens)}
-
-        def encode_categories(cells: list[str]) -> np.ndarray:
-            known = {cell: index.get(labels.key(cell), -1) for cell in set(cells)}
-            ids = np.array([known[cell] for cell in cells])[:, None]
-            return Slots.pack(ids, ids >= 0)
-
-        return encode_categories
 
 
 def _fit_numbers(name: str, cells: np.ndarray, mark: str) -> Column:
@@ -195,9 +177,8 @@ def _unreadable(cells: np.ndarray, values: np.ndarray, where: str) -> list[str]:
     total, examples = sum(strays.values()), listing(map(repr, strays), 3)
     if total > np.count_nonzero(~np.isnan(values)):
         raise UserError(f"Numbers are expected in {where}, but it holds {examples}. Correct them.")
-    return [f"Cells in {where} that are not numbers, read as missing: {total:,} ({examples})"][
-        :total
-    ]
+    note = f"Cells in {where} that are not numbers, read as missing: {total:,} ({examples})"
+    return [note] if total else []
 
 
 def _fit_categories(name: str, cells: np.ndarray, most: int) -> Column:
@@ -206,3 +187,27 @@ def _fit_categories(name: str, cells: np.ndarray, most: int) -> Column:
         counts[labels.key(cell)] += count
     tokens = [token for token, count in counts.most_common(most) if count > 1]
     return Column(name, roles.CATEGORY, slots=int(bool(tokens)), tokens=tokens)
+
+
+def _category_ids(cells: np.ndarray, column: Column) -> np.ndarray:
+    """The position of each cell among the column's tokens, or -1."""
+    index = {token: number for number, token in enumerate(column.tokens)}
+    typed = cells.tolist()
+    known = {cell: index.get(labels.key(cell), -1) for cell in set(typed)}
+    return np.array([known[cell] for cell in typed])
+
+
+def _unknown(cells: np.ndarray, where: str) -> list[str]:
+    examples = listing(map(repr, dict.fromkeys(cells.tolist())), 3)
+    note = f"Cells in {where} whose value is too rare or new to use: {len(cells):,} ({examples})"
+    return [note] if len(cells) else []
+
+
+def _tf_idf(column: Column, first_token: int) -> Encoder:
+    vectorizer = words.vectorizer(column.tokens, column.idf)
+
+    def encode(texts: Sequence[str]) -> np.ndarray:
+        ids, weights = words.heaviest(vectorizer.transform(texts), column.slots)
+        return Slots.pack(first_token + ids, weights)
+
+    return encode

@@ -74,7 +74,7 @@ def _lines(file: epath.Path, packing: str | None) -> Iterator[str]:
                     f"{file} is too large: a line may have {MAX_LINE:,} characters and a table "
                     f"{MAX_CHARACTERS:,}. Put each example on a line, or use a part of the file."
                 )
-            yield line
+            yield line.removeprefix("\ufeff")  # Joined files keep the mark of each.
 
 
 def _not_utf8(file: epath.Path) -> UserError:

@@ -32,10 +32,12 @@ def read(lines: Iterator[str], where: str) -> Table:
         return by_key[key]
 
     def row(line: str) -> list[str]:
-        record = _DECODER.decode(line.lstrip("\ufeff"))
+        record = _DECODER.decode(line)
         if not isinstance(record, dict):
             raise ValueError("it is not an object")
         pairs = list(_cells(record, "", 1))
+        if not any(cell for _, cell in pairs):
+            return []  # Its keys must not become columns that no row reaches.
         cells = {position(key): _encodable(cell) for key, cell in pairs}
         if len(cells) < len(pairs):
             raise ValueError("two of its keys differ only in case or spacing")
@@ -53,7 +55,7 @@ def read(lines: Iterator[str], where: str) -> Table:
                     f"Cannot read line {number:,} of {where}: {getattr(error, 'msg', cause)}. "
                     'Put one object on each line, such as {"text": "...", "label": "..."}.'
                 ) from error
-            if any(cells):
+            if cells:
                 yield cells
 
     return Table(where, gather(header, rows(), where))

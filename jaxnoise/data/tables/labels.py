@@ -49,7 +49,8 @@ def find_classes(table: Table, column: str) -> tuple[tuple[str, ...], list[str]]
     single = [tidy(group[0]) for group in groups if sum(counts[name] for name in group) == 1]
     notes = {"Spellings merged into one class": merged, "Classes with a single row": single}
     lines = [f"{title}: {listing(items, 10)}" for title, items in notes.items() if items]
-    return tuple(tidy(group[0]) for group in groups), lines
+    names = tuple(tidy(group[0]) for group in groups)
+    return names, [*lines, *classes.lookalikes(names)]
 
 
 def encode(table: Table, column: str, class_names: Sequence[str]) -> np.ndarray:

@@ -124,7 +124,7 @@ def _test(
 ) -> tuple[Split, list[str]]:
     table = files.read(source, [label, *(column.name for column in fitted.columns)])
     label = table.require(label, _name_it("test_label_column"))
-    table, given, rows, notes = _labelled(table, label, class_names)
+    table, given, rows, notes = _labelled(_without_footnotes(table, label), label, class_names)
     inputs, strays = fitted.transform(table, embedder)
     return Split(inputs, given, rows, example_names(table, fitted.id_column, rows)), notes + strays
 
@@ -136,4 +136,6 @@ def _describe(source: str, used: dict[str, str]) -> list[str]:
             lines.append(f"  {role}: {listing(names)}")
     if set(used.values()) & set(roles.GUESSES):
         lines.append("  To use a column that was left out, name it in data.keep_columns.")
+    if roles.IDENTIFIER in used.values() and "id" not in used.values():
+        lines.append("  Results give row numbers. To have your ids there, set data.id_column.")
     return lines
