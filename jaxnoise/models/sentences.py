@@ -34,7 +34,7 @@ def embedder(source: str) -> Callable[[Sequence[str]], np.ndarray]:
     folder = hub.locate(source)
     config, tokenizer = _read_files(folder, source)
     arrays = hub.read_weights(folder).items()
-    weights = {name.removeprefix("bert."): jnp.asarray(a, jnp.float32) for name, a in arrays}
+    weights = {_current_name(name): jnp.asarray(a, jnp.float32) for name, a in arrays}
     sizes = config["num_hidden_layers"], config["num_attention_heads"], config["layer_norm_eps"]
 
     def embed(texts: Sequence[str]) -> np.ndarray:
@@ -56,6 +56,12 @@ def embedder(source: str) -> Callable[[Sequence[str]], np.ndarray]:
             return embed(texts)
 
     return on_one_device
+
+
+def _current_name(name: str) -> str:
+    """The original BERT checkpoints have older names for a norm's parameters."""
+    name = name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+    return name.removeprefix("bert.")
 
 
 def _read_files(folder: Path, source: str) -> tuple[dict[str, Any], Any]:

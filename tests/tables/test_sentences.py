@@ -49,3 +49,24 @@ def test_other_architectures_are_refused(tmp_path):
     Tokenizer(models.WordPiece()).save(str(tmp_path / "tokenizer.json"))
     with pytest.raises(UserError, match="not a plain BERT"):
         sentences.embedder(str(tmp_path))
+
+
+def test_the_original_names_of_norms_are_read(tmp_path):
+    from safetensors.numpy import save_file
+    from tokenizers import Tokenizer, models
+
+    config = {"model_type": "bert", "hidden_act": "gelu", "layer_norm_eps": 1e-12}
+    config |= {"num_hidden_layers": 0, "num_attention_heads": 1}
+    config |= {"hidden_size": 2, "max_position_embeddings": 16}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    Tokenizer(models.WordLevel({"a": 0}, "a")).save(str(tmp_path / "tokenizer.json"))
+    weights = {
+        "word_embeddings.weight": [[1, -1]],
+        "position_embeddings.weight": np.zeros((16, 2)),
+        "token_type_embeddings.weight": [[0, 0]],
+        "LayerNorm.gamma": [2, 1],
+        "LayerNorm.beta": [1, 5],
+    }
+    named = {f"bert.embeddings.{key}": np.float32(value) for key, value in weights.items()}
+    save_file(named, tmp_path / "model.safetensors")
+    np.testing.assert_allclose(sentences.embedder(str(tmp_path))(["a"]), [[0.6, 0.8]], atol=1e-6)
