@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
-_NUMBER = re.compile(r" *[+-][\d., %]*([eE][+-]?\d+)?")  # In any locale, it cannot run.
+# In any locale, it cannot run.
+_NUMBER = re.compile(r" *[+-][\d., %$€£¥₹\u00a0\u202f]*([eE][+-]?\d+)?")
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]], separator: str = ",") -> str:

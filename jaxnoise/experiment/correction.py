@@ -1,7 +1,5 @@
 """A copy of a training table with the labels that a run flagged replaced."""
 
-import os
-
 import numpy as np
 from etils import epath
 
@@ -9,13 +7,10 @@ from jaxnoise import spreadsheet
 from jaxnoise.data import tables
 from jaxnoise.data.tables import labels
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import prediction
-from jaxnoise.experiment.blueprint import Blueprint
-from jaxnoise.training.folder import RunFolder
-
-Path = str | os.PathLike[str]
+from jaxnoise.experiment.finished import FinishedRun, Path, save
 
 _COLUMNS = "row", "given_label", "suggested_label", "flagged"
+_GIVE_TABLE = "Give the table that was trained on as --input."
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 
 
@@ -36,24 +31,25 @@ def correct(
     Returns:
       The number of labels that were changed.
     """
-    folder = RunFolder(workdir)
-    settings = prediction.finished_settings(folder)
-    if not (folder.path / tables.Preprocessing.FILE).exists():
-        raise UserError(f"The run in {folder.path} was not on a table. See its label_issues.csv.")
+    run = FinishedRun(workdir)
+    if run.preprocessing is None:
+        raise UserError(f"The run in {run.path} was not on a table. See its label_issues.csv.")
     target = epath.Path(output).expanduser()
     if target.exists() or target.suffix.lower() not in (".csv", ".tsv"):
         raise UserError(f"Cannot write {target}. Give an --output in .csv or .tsv that is new.")
-    table = tables.read(source or settings["data.source"], [settings["data.label_column"]])
-    column = table.require(settings["data.label_column"], "Give the training table as --input.")
-    class_names = prediction.saved(folder, Blueprint.FILE, Blueprint.from_json).class_names
-    review = tables.read(issues or folder.path / "label_issues.csv", _COLUMNS)
+    source, label = source or run.settings["data.source"], run.settings["data.label_column"]
+    if not epath.Path(source).expanduser().exists():
+        raise UserError(f"There is no file {source}. {_GIVE_TABLE}")
+    table = tables.read(source, [label])
+    column = table.require(label, _GIVE_TABLE)
+    review = tables.read(issues or run.path / "label_issues.csv", _COLUMNS)
     cells = table.columns[column].copy()
-    changes = _changes(review, table, column, class_names)
+    changes = _changes(review, table, column, run.blueprint.class_names)
     cells[np.array(list(changes), int)] = list(changes.values())
     columns = {**table.columns, column: cells}
     separator = "\t" if target.suffix.lower() == ".tsv" else table.separator.strip() or ","
     rows = zip(*columns.values(), strict=True)
-    prediction.save(target, spreadsheet.to_csv(list(columns), rows, separator))
+    save(target, spreadsheet.to_csv(list(columns), rows, separator))
     return len(changes)
 
 
@@ -66,13 +62,19 @@ def _changes(
     names = [review.require(name, "Keep the columns of label_issues.csv.") for name in _COLUMNS]
     cells, changes = table.columns[column], {}
     for row, given, suggested, flag in zip(*(review.columns[name] for name in names), strict=True):
-        where = f"row {row[:20]} in {review.where}"
-        number = int(row) if row.strip().isdecimal() and len(row) < 20 else len(table)
-        old = known.get(labels.key(given))
-        if number >= len(table) or old is None or old != known.get(labels.key(cells[number])):
+        if not (digits := labels.key(row)).isdecimal() or len(digits) > 20:
+            raise UserError(f"`row` is {row[:20]!r} in {review.where}. Restore or drop that line.")
+        number, old = int(digits), known.get(labels.key(given))
+        where = f"row {number} in {review.where}"
+        if old is None:
+            raise UserError(
+                f"{given[:60]!r}, the given label of {where}, is no class. Restore it; if a "
+                "spreadsheet has changed it, import that column as text."
+            )
+        if number >= len(table) or old != known.get(labels.key(cells[number])):
             raise UserError(
                 f"The given label of {where} is not the one in {table.where}. One of the files has "
-                "changed since the run: give the table that was trained on as --input."
+                f"changed since the run. {_GIVE_TABLE}"
             )
         if (flagged := _FLAGS.get(labels.key(flag))) is None:
             raise UserError(f"`flagged` is {flag[:20]!r} for {where}. Write true or false.")

@@ -3,9 +3,9 @@
 import ast
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from os.path import realpath
-from typing import Any, NoReturn, TypeVar
+from typing import NoReturn
 
 import jax
 import numpy as np
@@ -18,14 +18,11 @@ from jaxnoise.data.augment import AUGMENTATIONS
 from jaxnoise.data.dataset import Pictures
 from jaxnoise.errors import UserError
 from jaxnoise.experiment.blueprint import Blueprint
+from jaxnoise.experiment.finished import FinishedRun, Path, save
 from jaxnoise.models import sentences
 from jaxnoise.tasks.classification.classifier import Classifier
 from jaxnoise.tasks.classification.feed import Feed
 from jaxnoise.training.checkpoints import Checkpoints
-from jaxnoise.training.folder import RunFolder
-
-Path = str | os.PathLike[str]
-T = TypeVar("T")
 
 _HEADER = "id", "predicted_label", "confidence"
 _CHUNK_BATCHES = 16
@@ -56,9 +53,10 @@ class Predictions:
         """Writes a CSV file. It replaces earlier predictions, but no other file."""
         check_output(output)
         header = [*_HEADER, *(f"probability_{name}" for name in self.class_names)]
+        by_row = (shares.tolist() for shares in self.probabilities)
         rows = (
-            [name, label, *(f"{p:.6g}" for p in [shares.max(), *shares])]
-            for name, label, shares in zip(self.ids, self.labels, self.probabilities, strict=True)
+            [name, label, *(f"{p:.6g}" for p in [max(shares), *shares])]
+            for name, label, shares in zip(self.ids, self.labels, by_row, strict=True)
         )
         save(output, spreadsheet.to_csv(header, rows))
 
@@ -82,37 +80,16 @@ def predict(
     Raises:
       UserError: Something that the message says how to mend.
     """
-    folder = RunFolder(workdir)
-    settings = finished_settings(folder)
-    blueprint = _trusted(saved(folder, Blueprint.FILE, Blueprint.from_json), model)
-    examples, ids, notes = _read(folder, inputs)
+    run = FinishedRun(workdir)
+    settings, blueprint = run.settings, _trusted(run.blueprint, model)
+    examples, ids, notes = _read(run, inputs)
     with jax.set_mesh(mesh.create(devices)):
-        classifier = _restore(folder, blueprint)
+        classifier = _restore(run.path / "checkpoints", blueprint)
         batch_size = -(-settings["batch_size"] // mesh.size()) * mesh.size()
         feed = Feed(batch_size, AUGMENTATIONS[settings["data.augment"]], blueprint.input_shape[0])
         chunks = _conformed(examples, blueprint, _CHUNK_BATCHES * batch_size)
         batches = [_softmax(logits) for chunk in chunks for logits in feed.apply(classifier, chunk)]
     return Predictions(ids, blueprint.class_names, np.concatenate(batches), tuple(notes))
-
-
-def finished_settings(folder: RunFolder) -> dict[str, Any]:
-    """Returns the settings of a finished classification run, and refuses any other folder."""
-    settings = folder.settings()
-    if settings["task"] != "classification":
-        raise UserError(f"{folder.path} holds a {settings['task']} run. Give a classifier's.")
-    if folder.summary() is None:
-        raise UserError(f"The run in {folder.path} is unfinished. Repeat its command to resume it.")
-    return settings
-
-
-def saved(folder: RunFolder, name: str, parse: Callable[[bytes], T]) -> T:
-    """Reads one of a run's files."""
-    try:
-        return parse((folder.path / name).read_bytes())
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UserError(
-            f"{folder.path / name} is missing or damaged. Restore it from a copy, or train again."
-        ) from error
 
 
 def check_output(output: Path, source: Path | None = None) -> None:
@@ -128,12 +105,6 @@ def check_output(output: Path, source: Path | None = None) -> None:
             if stream.read(len(start)) in (start, b""):
                 return
     raise UserError(f"{file} exists and is not a file of predictions. Give another --output.")
-
-
-def save(output: Path, text: str) -> None:
-    """Writes a file in one step."""
-    file = epath.Path(output).expanduser()
-    RunFolder(file.parent).write(file.name, text)
 
 
 def _trusted(blueprint: Blueprint, model: str) -> Blueprint:
@@ -152,27 +123,26 @@ def _trusted(blueprint: Blueprint, model: str) -> Blueprint:
 
 
 def _read(
-    folder: RunFolder, inputs: Path | np.ndarray
+    run: FinishedRun, inputs: Path | np.ndarray
 ) -> tuple[np.ndarray | Pictures, np.ndarray, list[str]]:
     """The examples, what the user calls them, and notes."""
-    given_table = isinstance(inputs, str | os.PathLike) and tables.is_table(inputs)
-    if given_table != (folder.path / tables.Preprocessing.FILE).exists():
-        wanted = "arrays or images, not a table" if given_table else "a CSV, TSV or JSON Lines file"
-        raise UserError(f"The run in {folder.path} takes {wanted}. Give what it was trained on.")
-    if isinstance(inputs, np.ndarray) or not given_table:
-        return *sources.unlabelled(inputs), []
-    fitted = saved(folder, tables.Preprocessing.FILE, tables.Preprocessing.from_json)
-    table = tables.read(inputs, [column.name for column in fitted.columns])
+    fitted = run.preprocessing
+    path = inputs if isinstance(inputs, str | os.PathLike) else None
+    if (path is not None and tables.is_table(path)) != (fitted is not None):
+        wanted = "a CSV, TSV or JSON Lines file" if fitted else "arrays or images, not a table"
+        raise UserError(f"The run in {run.path} takes {wanted}. Give what it was trained on.")
+    if path is None or fitted is None:
+        return *sources.unlabelled(np.asarray(inputs) if path is None else path), []
+    table = tables.read(path, [column.name for column in fitted.columns])
     examples, notes = fitted.transform(table, sentences.embedder)
     rows = np.arange(len(table))
     names = tables.example_names(table, fitted.id_column, rows)
     return examples, rows if names is None else names, [*table.notes, *notes]
 
 
-def _restore(folder: RunFolder, blueprint: Blueprint) -> Classifier:
+def _restore(directory: epath.Path, blueprint: Blueprint) -> Classifier:
     graph, *parts = nnx.split(blueprint.build(jax.random.key(0)), nnx.Param, ...)
     params, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts])
-    directory = folder.path / "checkpoints"
     if not directory.exists() or not any(directory.glob("*/weights")):
         raise UserError(f"{directory} holds no checkpoint. Copy the whole run folder.")
     item = "best" if any(directory.glob("*/best")) else "weights"

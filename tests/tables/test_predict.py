@@ -89,6 +89,14 @@ def test_no_other_file_is_overwritten(run, tmp_path):
     assert read(tmp_path / "a.csv") == read(tmp_path / "b.csv") == examples(3, 1)
 
 
+def test_paths_that_do_not_work_name_their_flag(run, tmp_path):
+    with pytest.raises(UserError, match=r"no file .*train\.csv.* --input"):
+        correct.correct(run, tmp_path / "copy.csv")
+    (tmp_path / "file").touch()
+    with pytest.raises(UserError, match=r"Cannot write .* another --output"):
+        predict.Predictions(np.arange(1), ("a",), np.ones((1, 1))).write(tmp_path / "file/a.csv")
+
+
 def test_a_folder_cannot_have_code_imported(run, tmp_path, monkeypatch):
     copy = shutil.copytree(run, tmp_path / "run")
     record = json.loads((copy / "model.json").read_text())
@@ -125,7 +133,7 @@ def test_arrays_get_the_weights_chosen_on_validation(blobs, run, tmp_path):
     assert np.mean(found.labels == arrays["y_test"].astype(str)) == summary["test_accuracy"]
     assert len(predict.predict(tmp_path, blobs["data.source"]).ids) == len(arrays["x"])
     shutil.rmtree(next(tmp_path.glob("checkpoints/*/best")))
-    last = predict.predict(tmp_path, arrays["x_test"])
+    last = predict.predict(tmp_path, jax.numpy.asarray(arrays["x_test"]))
     assert not np.allclose(last.probabilities, found.probabilities, atol=1e-3)
     for folder, inputs, message in [
         (tmp_path, np.zeros((2, 4)), r"shape \(5,\)"),
@@ -177,10 +185,10 @@ def review(tmp_path, *rows):
 
 def test_a_corrected_copy_differs_in_the_flagged_labels_alone(run, tmp_path):
     rows = [["id", "size", "comment", "label"], ["a", "-1,5", "=1+1", "007"]]
-    rows += [["a", "2", "", "=cmd()"], ["b", "3", "x", ""], ["c", "4", "y", "na"]]
+    rows += [["a", "-$2", "", "=cmd()"], ["b", "3", "x", ""], ["c", "4", "y", "na"]]
     source = save(tmp_path / "train.csv", [["Title"], *rows[:2], [], *rows[2:]], ";")
     before = (tmp_path / "train.csv").read_bytes()
-    flags = ["a", "'=cmd()", "007", 0, "TRUE", 1], ["c", "NA", "007", 0, "false", 3]
+    flags = ["a", "'=cmd()", "007", 0, "TRUE", "1.0"], ["c", "NA", "007", 0, "false", 3]
     files = {"source": source, "issues": review(tmp_path, *flags)}
     assert correct.correct(run, tmp_path / "copy.csv", **files) == 1
     rows[1][2], rows[2][3] = "'=1+1", "007"
@@ -195,6 +203,8 @@ def test_a_corrected_copy_differs_in_the_flagged_labels_alone(run, tmp_path):
     [
         (["a", "NA", "007", 0, "true", 0], "has changed"),
         (["a", "007", "NA", 0, "true", 5], "has changed"),
+        (["a", "7", "NA", 0, "true", 0], "import that column as text"),
+        (["Total", "", "", 9, "", ""], "drop that line"),
         (["a", "007", "7", 0, "true", 0], "is no class"),
         (["a", "007", "NA", 0, "maybe", 0], "true or false"),
     ],

@@ -1,0 +1,60 @@
+"""A finished classification run, as `predict` and `correct` open it."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from etils import epath
+
+from jaxnoise.data.tables import Preprocessing
+from jaxnoise.errors import UserError
+from jaxnoise.experiment.blueprint import Blueprint
+from jaxnoise.training.folder import RunFolder
+
+Path = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+class FinishedRun:
+    """What a run has saved. Any other folder is refused.
+
+    Attributes:
+      path: The run folder.
+      settings: Its config, by dotted key.
+      blueprint: The form of its classifier.
+      preprocessing: How it reads a table; None if it was trained on arrays or images.
+    """
+
+    def __init__(self, workdir: Path) -> None:
+        folder = RunFolder(workdir)
+        self.path = folder.path
+        self.settings: dict[str, Any] = folder.settings()
+        if (task := self.settings["task"]) != "classification":
+            raise UserError(f"{self.path} holds a {task} run. Give a classifier's.")
+        if folder.summary() is None:
+            raise UserError(
+                f"The run in {self.path} is unfinished. Repeat its command to resume it."
+            )
+        self.blueprint = self._read(Blueprint.FILE, Blueprint.from_json)
+        self.preprocessing: Preprocessing | None = None
+        if (self.path / Preprocessing.FILE).exists():
+            self.preprocessing = self._read(Preprocessing.FILE, Preprocessing.from_json)
+
+    def _read(self, name: str, parse: Callable[[bytes], T]) -> T:
+        try:
+            return parse((self.path / name).read_bytes())
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"{self.path / name} is missing or damaged. Restore it from a copy, or train again."
+            ) from error
+
+
+def save(output: Path, text: str) -> None:
+    """Writes a result in one step."""
+    file = epath.Path(output).expanduser()
+    try:
+        RunFolder(file.parent).write(file.name, text)
+    except UserError as error:  # Its remedy is to resume the training.
+        raise UserError(
+            f"Cannot write {file}: {error.__cause__}. Give another --output."
+        ) from error
