@@ -92,26 +92,27 @@ def _sweep(
     hidden, head, readout = inputs
     tokens, dtype = len(hidden), accumulator(hidden, head)
     chunk = min(sizes.chunk, tokens)
-    # Kept tokens come first; then an index past the end, which reads zeros and writes nothing.
+    # Kept tokens come first; then an index past the end, which writes nothing.
     (order,) = jnp.nonzero(targets.kept, size=tokens + -tokens % chunk, fill_value=tokens)
 
     def step(i: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
         values, sums = carry
         rows = jax.lax.dynamic_slice_in_dim(order, i * chunk, chunk)
-        take = functools.partial(jnp.take, indices=rows, axis=0, mode="fill", fill_value=0)
-        states = take(hidden)
+        # Padding repeats a kept token with no cotangent: a mask would cost two passes over logits.
+        read = jnp.where(rows < tokens, rows, rows[0])
+        states = hidden[read]
         products = _product("td,vd->tv", states, head)
-        score = functools.partial(_score, take(targets.labels), rows < tokens, sizes.vocab)
+        score = functools.partial(_score, targets.labels[read], sizes.vocab)
         if cotangent is None:
             return values.at[rows].set(score(products, readout), mode="drop"), None
 
         found, pull_back = jax.vjp(score, products, readout)
-        d_products, d_readout = pull_back(take(cotangent))
+        d_products, d_readout = pull_back(jnp.where(rows < tokens, cotangent[read], 0))
         if states.dtype == head.dtype == jnp.bfloat16:  # float16 would underflow.
             d_products = d_products.astype(jnp.bfloat16)
         return values.at[rows].set(found, mode="drop"), Inputs(
             sums.hidden.at[rows].set(_product("tv,vd->td", d_products, head), mode="drop"),
-            sums.head + _product("tv,td->vd", d_products, states),
+            sums.head + _head_gradient(d_products, states),
             jax.tree.map(jnp.add, sums.readout, d_readout),
         )
 
@@ -125,6 +126,16 @@ def accumulator(*arrays: Array) -> jnp.dtype:
     return jnp.dtype("float64" if any(x.dtype == jnp.float64 for x in arrays) else "float32")
 
 
+def _head_gradient(d_products: Array, states: Array) -> Array:
+    def left_untransposed(d_products: Array, states: Array) -> Array:
+        # XLA's fast CPU product takes no transposed left side, and would fold these transposes in.
+        keep = jax.lax.optimization_barrier
+        return keep(_product("dt,tv->dv", keep(states.T), d_products)).T
+
+    plain = functools.partial(_product, "tv,td->vd")
+    return jax.lax.platform_dependent(d_products, states, cpu=left_untransposed, default=plain)
+
+
 def _product(subscripts: str, left: Array, right: Array) -> Array:
     dtype = accumulator(left, right)
     if left.dtype != right.dtype:
@@ -132,8 +143,8 @@ def _product(subscripts: str, left: Array, right: Array) -> Array:
     return jnp.einsum(subscripts, left, right, preferred_element_type=dtype)
 
 
-def _score(labels: Array, kept: Array, vocab: int, products: Array, readout: Readout) -> Array:
+def _score(labels: Array, vocab: int, products: Array, readout: Readout) -> Array:
     logits = products if readout.bias is None else products + readout.bias[None]
     if readout.softcap is not None:
         logits = readout.softcap * jnp.tanh(logits / readout.softcap)
-    return readout.loss(logits[:, :vocab], labels, where=kept)
+    return readout.loss(logits[:, :vocab], labels)
