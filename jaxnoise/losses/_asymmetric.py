@@ -6,10 +6,11 @@ from jaxtyping import Array
 
 from jaxnoise.losses._arguments import Scalar, number
 from jaxnoise.losses._classic import Focal, focal
-from jaxnoise.losses._loss import Loss, Terms, spell
+from jaxnoise.losses._loss import Loss, Terms
 from jaxnoise.losses._numerics import expm1, log_shifted, power
 from jaxnoise.losses._prediction import Classes, Prediction
 from jaxnoise.losses._separable import SeparableLoss
+from jaxnoise.losses._spelling import spell
 
 
 class AsymmetricGeneralized(SeparableLoss):

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxnoise.losses._arguments import Axis, Scalar, classes_last, mask, number
 from jaxnoise.losses._prediction import Classes, Prediction, predict
+from jaxnoise.losses._spelling import spell, spell_value
 
 Terms = Float[Array, "*batch some"]
 
@@ -158,7 +159,7 @@ class WeightedSum(Loss):
         return functools.reduce(operator.add, (w * term for w, term in pairs if term is not None))
 
     def __repr__(self) -> str:
-        pairs = zip(map(_spell_value, self.weights), self.losses, strict=True)
+        pairs = zip(map(spell_value, self.weights), self.losses, strict=True)
         return "+".join(repr(loss) if w == "1" else f"{w}*{loss!r}" for w, loss in pairs)
 
 
@@ -170,30 +171,8 @@ def as_sum(loss: Loss) -> WeightedSum:
 def require_loss(loss: object) -> Loss:
     """Catches the commonest slip, a constructor that was never called."""
     if not isinstance(loss, Loss):
-        raise ValueError(f"Expected a loss such as vce(a=4), not {_spell_value(loss)}.")
+        raise ValueError(f"Expected a loss such as vce(a=4), not {spell_value(loss)}.")
     return loss
-
-
-def spell(name: str, **arguments: Any) -> str:
-    """A constructor call as a config spells it. Absent functions and unset flags are left out."""
-    shown = {k: v for k, v in arguments.items() if v is not None and v is not False}
-    return f"{name}({', '.join(f'{k}={_spell_value(v)}' for k, v in shown.items())})"
-
-
-def _spell_value(value: Any) -> str:
-    if isinstance(value, jax.core.Tracer):
-        return "..."
-    if isinstance(value, jax.Array | np.ndarray):
-        if value.size > 20:
-            return f"<{value.size} values>"
-        return (
-            f"[{', '.join(map(_spell_value, value))}]"
-            if value.ndim
-            else _spell_value(value[()].item())
-        )
-    if isinstance(value, float | np.floating):
-        return f"{value:.7g}"
-    return getattr(value, "__name__", None) or repr(value)
 
 
 def _is_loss(value: object) -> bool:

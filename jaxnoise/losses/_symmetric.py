@@ -6,8 +6,9 @@ from jaxtyping import Array
 
 from jaxnoise.losses._arguments import Scalar, number
 from jaxnoise.losses._classic import CrossEntropy, Focal, cross_entropy, focal
-from jaxnoise.losses._loss import Loss, Terms, require_loss, spell
+from jaxnoise.losses._loss import Loss, Terms, require_loss
 from jaxnoise.losses._prediction import Classes, Prediction
+from jaxnoise.losses._spelling import spell
 
 
 def _share(part: Array, whole: Array, count: Array) -> Array:
