@@ -57,6 +57,10 @@ def asymmetric(
     """
     kept = _identity(num_classes)
     check_rate(rate)
+    if not isinstance(class_map, Mapping):
+        raise ValueError(
+            f"class_map must be a dict such as {{0: 1}} or CLASS_MAPS['mnist'], not {class_map!r}."
+        )
     classes = range(num_classes)
     for source, target in class_map.items():
         if source not in classes or target not in classes:

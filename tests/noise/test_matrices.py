@@ -38,6 +38,11 @@ def test_a_map_outside_the_classes_is_refused(class_map):
         noise.asymmetric(3, 0.4, class_map)
 
 
+def test_the_name_of_a_map_is_refused_with_the_remedy():
+    with pytest.raises(ValueError, match="CLASS_MAPS"):
+        noise.asymmetric(10, 0.4, "cifar10")
+
+
 @pytest.mark.parametrize(
     ("matrix", "message"),
     [
