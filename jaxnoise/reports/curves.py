@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxnoise.reports.canvas import canvas, legend, look, plain, save
+from jaxnoise.reports.metrics import is_share, title
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,34 +16,16 @@ History = list[dict[str, Any]]
 # The histories of a sweep's seeds, by noise and then by line.
 Histories = Mapping[str, Mapping[str, list[History]]]
 
-HELD_OUT = ("test_", "held_out_", "validation_")
-
-_TITLES = {
-    "train_accuracy": "Accuracy on given training labels",
-    "validation_accuracy": "Accuracy on held-out given labels",
-    "train_loss": "Training loss",
-    "memorized": "Wrong labels memorized",
-    "fitted": "Right labels fitted",
-    "noise_rate": "Wrong training labels",
-}
 _MARKS_PER_CURVE = 6
 
 
-def title(metric: str) -> str:
-    """Returns what a reader calls a key of `metrics.jsonl`."""
-    return _TITLES.get(metric) or metric[:1].upper() + metric[1:].replace("_", " ")
-
-
-def is_share(metric: str) -> bool:
-    scored = metric.startswith(HELD_OUT) and not metric.endswith("_loss")
-    return scored or metric.endswith("_accuracy") or metric in ("memorized", "fitted", "noise_rate")
-
-
-def run_curves(history: History, metrics: Sequence[str], chosen: int | None, width: float) -> bytes:
+def run_curves(
+    history: History, metrics: Sequence[str], task: str, chosen: int | None, width: float
+) -> bytes:
     """Draws metrics of one unit, with a line at the chosen epoch."""
     with canvas(width, 2.7) as figure:
         axes = figure.subplots()
-        names, looks = [title(m) for m in metrics], [look(i) for i in range(len(metrics))]
+        names, looks = [title(m, task) for m in metrics], [look(i) for i in range(len(metrics))]
         for index, metric in enumerate(metrics):
             _curve(axes, [history], metric, index)
         _frame(axes, metrics[0], len(history))

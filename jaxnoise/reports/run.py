@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxnoise import config as configs
-from jaxnoise.reports import curves, evidence, features, page
+from jaxnoise.reports import curves, evidence, features, metrics, page
 from jaxnoise.training.folder import RunFolder
 
 MAX_MAPPED = 1000  # t-SNE takes over a second per thousand points.
@@ -35,8 +35,8 @@ def run_page(
         summary=summary,
         results=results,
         chosen=chosen,
-        headlines=_headlines(results),
-        curves=_curves(history, chosen),
+        headlines=_headlines(results, settings["task"]),
+        curves=_curves(history, settings["task"], chosen),
         best_test=max(tested, key=lambda line: line["test_accuracy"]) if len(tested) > 1 else None,
         audit=json.loads(audit.read_text()) if audit.exists() else None,
         matrix="noise_counts" in arrays and evidence.noise_matrix(arrays["noise_counts"], names),
@@ -53,26 +53,26 @@ def _arrays(folder: RunFolder) -> dict[str, np.ndarray]:
     return dict(np.load(io.BytesIO(file.read_bytes()), allow_pickle=False)) if file.exists() else {}
 
 
-def _headlines(results: dict[str, Any]) -> list[tuple[str, str]]:
-    held_out = [key for split in curves.HELD_OUT for key in results if key.startswith(split)]
+def _headlines(results: dict[str, Any], task: str) -> list[tuple[str, str]]:
+    held_out = [key for split in metrics.HELD_OUT for key in results if key.startswith(split)]
     others = [key for key in results if key.endswith("_accuracy") and key != "train_accuracy"]
     # A rate of 0 says only that the run added no noise: the user's own labels may still be wrong.
     noise = ["noise_rate", "memorized", "fitted"] if results.get("noise_rate") != 0 else []
     keys = [k for k in [*held_out, *others, *noise] if isinstance(results.get(k), float)]
     keys = keys or [key for key in ("train_accuracy", "train_loss") if key in results]
-    return [(curves.title(key), page.number(results[key], key)) for key in dict.fromkeys(keys)]
+    return [(metrics.title(k, task), metrics.number(results[k], k)) for k in dict.fromkeys(keys)]
 
 
-def _curves(history: curves.History, chosen: int | None) -> dict[str, bytes]:
+def _curves(history: curves.History, task: str, chosen: int | None) -> dict[str, bytes]:
     keys = sorted({key for line in history for key in line}, key=lambda k: (k[:4] != "test", k))
     groups = {
         "Accuracy": [key for key in keys if key.endswith("_accuracy")],
         "Memorization": [key for key in keys if key in ("fitted", "memorized")],
         "Loss": [key for key in keys if key.endswith("_loss")],
     }
-    groups = {name: metrics for name, metrics in groups.items() if metrics}
+    groups = {name: group for name, group in groups.items() if group}
     width = 3.5 if len(groups) == 3 else 5.3
-    return {name: curves.run_curves(history, keys, chosen, width) for name, keys in groups.items()}
+    return {name: curves.run_curves(history, groups[name], task, chosen, width) for name in groups}
 
 
 def _features(

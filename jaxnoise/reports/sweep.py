@@ -3,13 +3,11 @@
 import os
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from jaxnoise.errors import UserError
-from jaxnoise.reports import curves, page
-
-if TYPE_CHECKING:
-    from jaxnoise.reports.tables import Table
+from jaxnoise.reports import curves, metrics, page
+from jaxnoise.reports.tables import Table
 
 Row = Mapping[str, Any]
 T = TypeVar("T")
@@ -20,19 +18,19 @@ def sweep_page(
     metrics_by_run: Mapping[str, curves.History],
     *,
     title: str = "",
-    tables: Sequence["Table"] = (),
+    tables: Sequence[Table] = (),
 ) -> str:
     """Returns a sweep's self-contained `report.html`.
 
     Args:
-      rows: The lines of `results.csv`. Each `part` and `column` is a panel, and each `row` a curve
-        in it, averaged over the runs that are `chosen` and whose `status` is `finished`. `run` is
-        the folder's name, and `report` says whether it has a page of its own.
+      rows: What `jaxnoise.sweep.sweep` returns. Each `part` and `column` is a panel, and each `row`
+        a curve in it, averaged over the runs that are `chosen` and whose `status` is `finished`.
+        `run` is the folder's name. A row with a true `report` links to the run's own page.
       metrics_by_run: The lines of each run's `metrics.jsonl`.
       title: The page's heading.
       tables: The results, as plain text.
     """
-    metric = _metric(rows)
+    metric = metrics.main_accuracy(rows)
     parts = {
         part: _charts([row for row in rows if row["part"] == part], metrics_by_run, metric)
         for part in dict.fromkeys(row["part"] for row in _drawn(rows, metric))
@@ -42,7 +40,7 @@ def sweep_page(
         title=title or "Sweep",
         tables=tables,
         metric=metric,
-        metric_title=curves.title(metric),
+        metric_title=metrics.title(metric),
         parts=parts,
         rows=[{**row, "link": _link(row)} for row in rows],
     )
@@ -52,7 +50,7 @@ def sweep_figure(
     rows: Sequence[Row], metrics_by_run: Mapping[str, curves.History], *, format: str = "png"
 ) -> bytes:
     """Returns the accuracy and memorization curves of `sweep_page` as a png, svg or pdf file."""
-    metric = _metric(rows)
+    metric = metrics.main_accuracy(rows)
     panels = [{**row, "column": f"{row['part']} {row['column']}".strip()} for row in rows]
     histories = _grouped(panels, metric, lambda row: metrics_by_run[row["run"]])
     if not histories:
@@ -75,11 +73,6 @@ def _charts(
             for start in range(0, len(panels), across)
         ],
     }
-
-
-def _metric(rows: Sequence[Row]) -> str:
-    tested = _drawn(rows, "test_accuracy") or not _drawn(rows, "validation_accuracy")
-    return "test_accuracy" if tested else "validation_accuracy"
 
 
 def _drawn(rows: Sequence[Row], metric: str) -> list[Row]:
@@ -107,4 +100,4 @@ def _grouped(
 
 def _link(row: Row) -> str:
     folder = urllib.parse.quote(os.fsencode(row["run"]))
-    return f"./{folder}/{'report.html' if row['report'] else ''}"
+    return f"./{folder}/{'report.html' if row.get('report') else ''}"

@@ -51,6 +51,15 @@ def test_a_run_with_one_epoch_of_metrics_and_nothing_else(make_run, read):
     assert not any(section in page.text for section in ("Features", "Label audit", "tolerance"))
 
 
+def test_a_language_run_tells_tokens_from_generated_responses(make_run, read):
+    line = {"validation_accuracy": 0.9}
+    summary = {**line, "held_out_accuracy": 0.25, "epoch": 1, "selected_on": "last"}
+    page = read(reports.run_page(make_run([line], {"task": "language"}), summary))
+    tokens = "Next-token accuracy on held-out responses"
+    assert f"Held-out responses generated exactly 25.00% {tokens} 90.00%" in page.text
+    assert tokens in page.chart("Accuracy by epoch")
+
+
 def test_names_stay_text_in_charts_whatever_matplotlib_is_set_to(make_run, read):
     folder = make_run(
         class_names=NAMES,

@@ -22,7 +22,6 @@ def row(run, line, accuracy, **changes):
         "validation_accuracy": None,
         "error": "",
         "run": run,
-        "report": False,
         **changes,
     }
 
