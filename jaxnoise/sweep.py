@@ -57,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         grid = _grid(arguments.grid)
         if both := [key for key in ("loss", "noise") if key in grid and vars(arguments)[key]]:
             raise UserError(f"Give --{both[0]} or --grid {both[0]}=..., not both.")
-        if arguments.config:
+        if arguments.table is None:
             config = configs.resolve(configs.load(arguments.config), overrides)
             cells, name = (
                 plan.cross(config, arguments.loss, arguments.noise),

@@ -1,7 +1,6 @@
 """Writes a sweep's results, tables and page from whichever runs have finished."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
@@ -24,19 +23,18 @@ def gather(title: str, runs: Sequence[Run], folder: SweepFolder) -> list[results
         folder.write("table.md", "\n".join(map(tables.markdown, parts)))
         folder.write("table.tex", "\n".join(map(tables.latex, parts)))
         say("".join(f"\n{tables.plain(part)}" for part in parts))
-        page = reports.sweep_page(*curves(found, folder), title=title, tables=parts)
-        folder.write("report.html", page)
+        folder.write("report.html", _page(title, found, parts, folder))
     say(f"The sweep's results are in {folder.path}")
     return found
 
 
-def curves(
-    found: Sequence[results.Result], folder: SweepFolder
-) -> tuple[list[dict[str, Any]], dict[str, Any]]:
-    """Returns what `reports.sweep_page` and `reports.sweep_figure` draw from."""
+def _page(
+    title: str, found: Sequence[results.Result], parts: Sequence[tables.Table], folder: SweepFolder
+) -> str:
     folders = {result.run.folder: folder.of(result.run) for result in found}
     rows = [
         {**row, "report": (folders[row["run"]].path / "report.html").exists()}
         for row in results.rows(found)
     ]
-    return rows, {name: run.metrics() for name, run in folders.items()}
+    histories = {name: run.metrics() for name, run in folders.items()}
+    return reports.sweep_page(rows, histories, title=title, tables=parts)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from jaxnoise import spreadsheet
+from jaxnoise.reports.metrics import main_accuracy
 from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.sweeps.runs import Run, spell
 
@@ -19,12 +20,14 @@ class Result:
     Attributes:
       run: The run.
       summary: Its `summary.json`; empty until it has finished.
+      metric: The key of `summary` that its cell shows.
       error: Why it failed, if it did.
       chosen: False if another grid setting did better on validation labels.
     """
 
     run: Run
     summary: Mapping[str, Any]
+    metric: str
     error: str = ""
     chosen: bool = True
 
@@ -35,14 +38,15 @@ class Result:
 
 def read(runs: Sequence[Run], folder: SweepFolder) -> list[Result]:
     """Returns a result per run, whichever machine trained it."""
-    results = []
-    for run in runs:
-        summary = folder.of(run).summary() or {}
-        results.append(Result(run, summary, "" if summary else folder.error(run)))
-    return [result for cell in by_cell(results).values() for result in choose(cell)]
+    summaries = [folder.of(run).summary() or {} for run in runs]
+    accuracy, results = main_accuracy(summaries), []
+    for run, summary in zip(runs, summaries, strict=True):
+        metric = accuracy if run.cell.metric == "test_accuracy" else run.cell.metric
+        results.append(Result(run, summary, metric, "" if summary else folder.error(run)))
+    return [result for cell in by_cell(results).values() for result in _choose(cell)]
 
 
-def choose(cell: Sequence[Result]) -> list[Result]:
+def _choose(cell: Sequence[Result]) -> list[Result]:
     """Marks the setting with the best mean accuracy on the held-out noisy labels.
 
     A setting that lacks seeds loses to one that has them, so that no lucky seed wins alone.
@@ -66,7 +70,7 @@ def by_cell(results: Iterable[Result]) -> dict[Any, list[Result]]:
 
 def rows(results: Sequence[Result]) -> list[dict[str, Any]]:
     """Returns the lines of `results.csv`. What a run lacks is None."""
-    metrics = ["test_accuracy", *(result.run.cell.metric for result in results), _VALIDATION]
+    metrics = ["test_accuracy", *(result.metric for result in results), _VALIDATION]
     metrics = list(dict.fromkeys([*metrics, "noise_rate", "memorized", "epoch"]))
     return [
         {

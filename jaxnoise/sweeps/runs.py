@@ -19,14 +19,17 @@ Grid = Mapping[str, Sequence[Any]]
 MAX_RUNS = 100_000
 VALIDATION_SHARE = 0.1
 
-# These change the validation examples or their labels, so their values cannot compete on them.
+# These change the held-out examples or their labels, so their values cannot compete on them.
 _COLUMN_KEYS = {
     "noise",
     "data.source",
     "data.test_source",
     "data.label_column",
+    "data.test_label_column",
     "data.train_size",
     "data.validation_share",
+    "language.task",
+    "language.response_field",
 }
 
 
@@ -87,9 +90,11 @@ def expand(plan: Plan, grid: Grid) -> list[Run]:
 
 def check_overlap(plan: Plan, overrides: Mapping[str, Any], grid: Grid) -> None:
     """Refuses to replace the losses or noises that rows and columns are named after."""
-    for key in ("loss", "noise"):
+    for key, label in (("loss", "row"), ("noise", "column")):
         planned = {cell.settings.get(key, configs.DEFAULTS[key]) for cell in plan.cells}
-        if (key in overrides and planned != {overrides[key]}) or (key in grid and len(planned) > 1):
+        # A grid renames the rows or columns, which would merge any that differ in something else.
+        several = len(planned) > 1 or len({getattr(cell, label) for cell in plan.cells}) > 1
+        if (key in overrides and planned != {overrides[key]}) or (key in grid and several):
             raise UserError(
                 f"The cells each have their {key}, which --grid and --config.{key} cannot replace. "
                 f"Use --config with a --{key} for each."

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 
+from jaxnoise.reports import metrics
 from jaxnoise.reports.tables import Table
 from jaxnoise.sweeps.results import Result, by_cell
 from jaxnoise.sweeps.runs import spell
@@ -27,7 +28,7 @@ def _text(results: Sequence[Result]) -> str:
     chosen = [result for result in results if result.chosen]
     cell = chosen[0].run.cell
     scale = 100 if cell.percent else 1
-    values = [scale * r.summary[cell.metric] for r in chosen if cell.metric in r.summary]
+    values = [scale * r.summary[r.metric] for r in chosen if r.metric in r.summary]
     if values:
         text = _figure(statistics.fmean(values), statistics.stdev(values) if values[1:] else None)
         text += f" (n={len(values)})" if len(values) < len(chosen) else ""
@@ -43,10 +44,10 @@ def _figure(mean: float, std: float | None) -> str:
 
 def _notes(results: Sequence[Result]) -> list[str]:
     cells = [result.run.cell for result in results]
-    metrics = dict.fromkeys(c.metric.replace("_", " ") + " (%)" * c.percent for c in cells)
+    shown = (metrics.title(r.metric).lower() + " (%)" * r.run.cell.percent for r in results)
     seeds = len({result.run.settings["seed"] for result in results})
     spread = f"mean ± sample standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-    notes = [f"Each cell gives {' or '.join(metrics)}, {spread}."]
+    notes = [f"Each cell gives {' or '.join(dict.fromkeys(shown))}, {spread}."]
     if any(cell.published for cell in cells):
         notes.append("In square brackets: the published figure.")
     notes += [f"† {c.settings['note']}" for c in cells if c.settings["note"]]
@@ -60,8 +61,8 @@ def _notes(results: Sequence[Result]) -> list[str]:
         notes.append(f"{pending} of {len(runs)} runs have yet to finish, so this may change.")
     notes += [f"Failed: {result.run}. {result.error}" for result in runs if result.error]
     notes += [
-        f"Some runs have no {r.run.cell.metric}; does the data have that split?"
+        f"Some runs have no {r.metric}; does the data have that split?"
         for r in results
-        if r.summary and r.run.cell.metric not in r.summary
+        if r.summary and r.metric not in r.summary
     ]
     return list(dict.fromkeys(notes))

@@ -31,6 +31,22 @@ def test_a_cell_is_the_mean_and_sample_deviation_of_its_seeds(fake_training, tmp
     assert list(read_csv(tmp_path)[0])[:4] == ["loss", "noise", "seed", "test_accuracy"]
 
 
+@pytest.mark.parametrize(
+    ("summary", "shown"),
+    [
+        ({"validation_accuracy": 0.25}, "accuracy on held-out given labels"),
+        ({"validation_accuracy": 0.9, "held_out_accuracy": 0.25}, "held-out responses generated"),
+    ],
+)
+def test_without_a_test_split_the_table_shows_held_out_data(
+    fake_training, tmp_path, summary, shown
+):
+    fake_training(lambda settings: summary)
+    (row,) = sweep(cross({}), tmp_path)
+    assert "| 25.00 " in table(tmp_path) and f"Each cell gives {shown}" in table(tmp_path)
+    assert row["test_accuracy"] is None and summary.items() <= row.items()
+
+
 def test_the_grid_is_chosen_per_loss_on_mean_validation_never_test(fake_training, tmp_path):
     validation = {
         ("cross_entropy()", 0.1): (0.9, 0.1),
@@ -77,6 +93,12 @@ def test_keys_that_change_the_validation_labels_become_columns(fake_training, tm
         (10, 0),
         (20, 0),
     ]
+
+
+def test_language_tasks_do_not_compete(fake_training, tmp_path):
+    fake_training()
+    rows = sweep(cross({"task": "language"}), tmp_path, grid={"language.task": ["saf", "gsm8k"]})
+    assert [row["chosen"] for row in rows] == [True, True]
 
 
 def test_finished_runs_are_skipped_but_changed_ones_are_not(fake_training, tmp_path):
@@ -188,10 +210,12 @@ def test_a_folder_with_other_work_is_left_alone(fake_training, tmp_path, name):
     ("flags", "message"),
     [
         ("", "--config --table is required"),
+        ("--config=", "No config"),
         ("--table=table1", "Use one of: variation_bounded/table1"),
         ("--table=additive/table1 --loss=mae", "Narrow it with --only"),
         ("--table=additive/table1 --only=cifar100", "Combine: mnist, ce"),
         ("--table=additive/table1 --config.loss=mae", "cannot replace"),
+        ("--table=variation_bounded/table7 --grid=noise=none()", "cannot replace"),
         ("--config=quickstart --loss=mae --config.loss=gce", "cannot replace"),
         ("--config=quickstart --loss=mae --grid=loss=gce,nce", "not both"),
         ("--config=quickstart --grid=learning_rate=1,2", "Did you mean optimizer.learning_rate"),
