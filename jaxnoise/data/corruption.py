@@ -61,8 +61,8 @@ def apply_noise(text: str, dataset: Dataset, key: jax.Array) -> Noisy:
         dataset=dataset,
     )
     if not isinstance(result, Noisy):
-        result = np.asarray(result)
         try:
+            result = np.asarray(result)
             result = matrix(key, dataset, result) if result.ndim == 2 else Noisy(result)
         except ValueError as error:
             raise UserError(f"Cannot use {text[:200]!r}: {error}") from error

@@ -61,8 +61,14 @@ def decode(content: bytes, name: str) -> Image.Image:
         raise _unreadable(name, "not a known image format") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise _unreadable(name, error) from error
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip at 255.
+    # Pillow's own conversion would clip at 255. It opens a 16-bit PGM file in its 32-bit mode.
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.mode in ("I", "F") and not np.array_equal(image, image.convert("L")):
+        raise UserError(
+            f"The image {name} has signed or 32-bit pixels, whose range is not known. Save the "
+            "images with 8 or 16 unsigned bits, or as an array in an .npz file."
+        )
     return image
 
 

@@ -90,7 +90,7 @@ def unlabelled(
 def _existing(source: str) -> epath.Path | None:
     if not source:
         raise UserError("No data source is given. Name a TFDS data set, a file or a folder.")
-    if source == "digits" or re.fullmatch(r"[\w.]+\(.*\)", source, re.DOTALL):
+    if source == "digits" or re.fullmatch(r"\w+(\.\w+)+\(.*\)", source, re.DOTALL):
         return None
     try:
         path = epath.Path(source).expanduser()
@@ -115,7 +115,12 @@ def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | Non
 
         dataset, shape = tfds_sets.from_name(source)
     names = dataset.class_names
-    tests = {k: _checked(v, names, f"{source} ({k})") for k, v in dataset.tests.items()}
+    # A split's metric is NAME_accuracy, which must not replace the two that a run has of its own.
+    renamed = {"train": "train_set", "validation": "validation_set"}
+    tests = {
+        renamed.get(name, name): _checked(split, names, f"{source} ({name})")
+        for name, split in dataset.tests.items()
+    }
     train = _checked(dataset.train, names, source)
     return dataclasses.replace(dataset, train=train, tests=tests), shape
 

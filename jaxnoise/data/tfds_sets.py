@@ -15,7 +15,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from jaxnoise.data import pictures
 from jaxnoise.data.dataset import Dataset, Split
-from jaxnoise.errors import UserError
+from jaxnoise.errors import UserError, gist
 
 _HELD_OUT = ("test", "validation", "val", "valid")
 
@@ -34,7 +34,14 @@ def from_name(name: str) -> tuple[Dataset, pictures.Shape | None]:
 
 def from_directory(folder: epath.Path) -> tuple[Dataset, pictures.Shape | None]:
     """As `from_name`, from the folder that holds a prepared set's `dataset_info.json`."""
-    return _read(tfds.builder_from_directory(folder))
+    try:
+        builder = tfds.builder_from_directory(folder)
+    except Exception as error:  # Other libraries write such a file too, and TFDS fails anywhere.
+        raise UserError(
+            f"{folder} has a dataset_info.json, but TFDS cannot open it: {gist(error)}\n"
+            "Prepare the set again, or if it is not TFDS's, move that file out."
+        ) from error
+    return _read(builder)
 
 
 def _builder(name: str) -> Any:
@@ -49,7 +56,7 @@ def _builder(name: str) -> Any:
         except ImportError as error:
             raise _needs_tensorflow(name) from error
         except (ValueError, TypeError, AssertionError) as error:
-            raise UserError(f"TFDS cannot open {name!r}: {_gist(error)}") from error
+            raise UserError(f"TFDS cannot open {name!r}: {gist(error)}") from error
     known = ["digits", *tfds.list_builders(with_community_datasets=False)]
     close = difflib.get_close_matches(name.lower(), known, n=1)
     hint = f"Did you mean {close[0]}?" if close else "Check the path or the name."
@@ -64,17 +71,13 @@ def _prepare(builder: Any) -> None:
         builder.download_and_prepare(download_config=config, file_format="array_record")
     except (OSError, AssertionError, tfds.download.DownloadError) as error:
         raise UserError(
-            f"Cannot download and prepare {builder.name}: {_gist(error)}\nCheck the network, or "
+            f"Cannot download and prepare {builder.name}: {gist(error)}\nCheck the network, or "
             "set TFDS_DATA_DIR to a folder that has it prepared."
         ) from error
 
 
 def _needs_tensorflow(name: str) -> UserError:
     return UserError(f"Preparing {name} needs TensorFlow, once: pip install 'jaxnoise[prepare]'")
-
-
-def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
 
 
 def _fields(builder: Any) -> tuple[str, str]:

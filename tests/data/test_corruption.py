@@ -124,6 +124,7 @@ def test_a_users_noise(write_module):
         ("asymmetric(0.4, 'cifar')", "no class map 'cifar'"),
         ("asymmetric(0.4, 'cifar100_blocks')", "classes are 0 to 9"),
         ("asymmetric(0.4, {'cat': 'c1'})", "sends 'cat'"),
+        ("[[1, 0], [1]]", "Cannot use"),
         ("matrix([[1, 0], [0, 1]])", "10 × 10"),
         ("matrix('missing.npz')", "Cannot read missing.npz"),
         ("confusable('missing', 0.4)", "Finish a run"),
