@@ -13,6 +13,8 @@ def locate(source: str) -> Path:
 
     Only JSON, template and safetensors files are fetched: never pickles or code.
     """
+    if not isinstance(source, str | Path) or not str(source).strip():
+        raise UserError(f"{source!r} names no model. Give a model's folder or its name on the hub.")
     folder = Path(source).expanduser()
     if folder.is_dir():
         return folder

@@ -91,6 +91,12 @@ def test_shards_are_read_together(tmp_path):
     assert {k: v.size for k, v in hub.read_weights(tmp_path).items()} == {"w1": 1, "w2": 2}
 
 
+@pytest.mark.parametrize("source", ["", True])
+def test_a_model_must_be_named(source):
+    with pytest.raises(UserError, match="names no model"):
+        hub.locate(source)
+
+
 def test_missing_and_damaged_files_are_named(tmp_path):
     with pytest.raises(UserError, match="not a folder"):
         hub.locate(str(tmp_path / "absent"))
