@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-from jaxnoise.errors import UserError
+from jaxnoise.errors import UserError, gist
 
 Settings: TypeAlias = ConfigDict | Mapping[str, Any]
 
@@ -127,7 +127,7 @@ def load(spec: str) -> ConfigDict:
     except UserError:
         raise
     except Exception as error:
-        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        cause = f"{type(error).__name__}: {gist(error)}"
         raise UserError(f"{path} must define a working get_config(). {cause}") from error
     if settings.get("name", DEFAULTS["name"]) == DEFAULTS["name"]:
         settings["name"] = path.stem

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "data"
@@ -61,6 +62,12 @@ def shard_batch(local: Tree) -> Tree:
     """Joins each process's share into global arrays that are sharded on the leading axis."""
     sharding = NamedSharding(jax.sharding.get_mesh(), PartitionSpec(AXIS))
     return jax.make_array_from_process_local_data(sharding, local)
+
+
+def barrier() -> None:
+    """Waits for every process."""
+    if jax.process_count() > 1:
+        multihost_utils.process_allgather(np.zeros(()))
 
 
 def fetch(tree: Tree) -> Tree:

@@ -16,7 +16,7 @@ from jaxnoise.errors import UserError
 from jaxnoise.experiment import auto, fitting
 from jaxnoise.tasks.task import Task
 from jaxnoise.training import loop
-from jaxnoise.training.folder import RunFolder, barrier
+from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.progress import say
 
 
@@ -54,7 +54,7 @@ def train(
                 if auto.wanted(config):
                     task, config = auto.plan(task, config, folder)
                 summary = _finish(task, fitting.fit(task, config, folder), config, folder)
-    for line in [*_headlines(summary), f"Results are in {folder.path}"]:
+    for line in [*_headlines(summary, config.task), f"Results are in {folder.path}"]:
         say(line)
     return summary
 
@@ -67,7 +67,7 @@ def check(
 ) -> None:
     """Raises what `train` would raise before its first step. Writes nothing."""
     config = configs.resolve(settings)
-    with jax.set_mesh(mesh.create(None)):
+    with jax.set_mesh(mesh.create()):
         RunFolder(workdir).check(config, _build(config, load)[0].fingerprint)
 
 
@@ -97,18 +97,17 @@ def _finish(
     if config.report and jax.process_index() == 0:
         folder.write("report.html", reports.run_page(folder, summary))
     folder.write_json("summary.json", summary)
-    barrier()
+    mesh.barrier()
     for line in outcome.lines:
         say(line)
     return summary
 
 
-def _headlines(summary: dict[str, Any]) -> list[str]:
-    epoch = summary["epoch"]
-    when = f"epoch {epoch}, chosen on validation" if summary["selected_on"] != "last" else ""
-    names = {"validation": "Accuracy on held-out given labels", "test": "Test accuracy"}
-    return [
-        f"{name}: {summary[f'{split}_accuracy']:.2%} ({when or 'last epoch'})"
-        for split, name in names.items()
-        if f"{split}_accuracy" in summary
-    ]
+def _headlines(summary: dict[str, Any], task: str) -> list[str]:
+    last = summary["selected_on"] == "last"
+    when = "last epoch" if last else f"epoch {summary['epoch']}, chosen on validation"
+    held_out = "Accuracy on held-out given labels"
+    if task == "language":
+        held_out = "Next-token accuracy on held-out given responses"
+    names = {"validation_accuracy": held_out, "test_accuracy": "Test accuracy"}
+    return [f"{name}: {summary[key]:.2%} ({when})" for key, name in names.items() if key in summary]

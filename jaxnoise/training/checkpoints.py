@@ -11,9 +11,8 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jax.experimental import multihost_utils
 
-from jaxnoise.errors import UserError
-from jaxnoise.mesh import Tree
-from jaxnoise.training.folder import barrier
+from jaxnoise.errors import UserError, gist
+from jaxnoise.mesh import Tree, barrier
 
 
 class Checkpoints:
@@ -43,7 +42,7 @@ class Checkpoints:
             self._manager.save(step, args=ocp.args.Composite(**items, sums=ocp.args.JsonSave(sums)))
         except (OSError, ValueError) as error:
             raise UserError(
-                f"Cannot save step {step} in {self.directory}: {_gist(error)}\n"
+                f"Cannot save step {step} in {self.directory}: {gist(error)}\n"
                 "Earlier checkpoints are intact. Free some space there, then resume."
             ) from error
 
@@ -55,7 +54,7 @@ class Checkpoints:
                 with _quiet():
                     restored = self._read(step, _filled(like))
             except Exception as error:  # Damage shows as whatever the reader of each file raises.
-                damaged[step] = _gist(error)
+                damaged[step] = gist(error)
                 continue
             for newer, cause in damaged.items():
                 say(f"The checkpoint of step {newer} is damaged ({cause}); using step {step}.")
@@ -107,10 +106,6 @@ def _checksum(tree: Tree) -> int:
     if jax.process_count() > 1:
         sums = multihost_utils.process_allgather(sums)
     return int(np.sum(sums, dtype=np.uint32))
-
-
-def _gist(error: Exception) -> str:
-    return " ".join(str(error).split())[:200] or type(error).__name__
 
 
 @contextlib.contextmanager

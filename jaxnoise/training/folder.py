@@ -10,12 +10,11 @@ from typing import Any
 
 import filelock
 import jax
-import numpy as np
 from etils import epath
-from jax.experimental import multihost_utils
 
 from jaxnoise import config as configs
 from jaxnoise.errors import UserError
+from jaxnoise.mesh import barrier
 
 FORMAT_VERSION = 1
 
@@ -44,12 +43,12 @@ class RunFolder:
         file = self.path / "config.json"
         try:
             record = json.loads(file.read_text())
-            version = record["format_version"]
+            newer = record["format_version"] > FORMAT_VERSION
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
                 f"{self.path} has no config.json written by jaxnoise. Give another --workdir."
             ) from error
-        if version > FORMAT_VERSION:
+        if newer:
             raise UserError(f"{self.path} was written by a newer jaxnoise. Upgrade to open it.")
         return record
 
@@ -132,12 +131,6 @@ class RunFolder:
             ) from error
         except OSError as error:
             raise UserError(f"Cannot use {self.path}: {error}. Give another --workdir.") from error
-
-
-def barrier() -> None:
-    """Waits for every process."""
-    if jax.process_count() > 1:
-        multihost_utils.process_allgather(np.zeros(()))
 
 
 def _sections() -> set[str]:

@@ -13,7 +13,7 @@ from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.mesh import Tree
 from jaxnoise.tasks.task import Task
 from jaxnoise.training.checkpoints import Checkpoints
-from jaxnoise.training.folder import RunFolder, barrier
+from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.progress import Progress, say
 from jaxnoise.training.requests import Request, Requests
 from jaxnoise.training.step import Program, State, train_step
@@ -97,7 +97,7 @@ class _Loop:
                     "or give another --workdir."
                 )
             say(f"Resuming at step {self.step:,}.")
-        barrier()
+        mesh.barrier()
 
     def run(self, patience: int) -> None:
         if self._done(patience):

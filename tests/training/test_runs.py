@@ -13,7 +13,7 @@ import pytest
 from jaxnoise import config, mesh
 from jaxnoise.data import sources
 from jaxnoise.errors import Interrupted, UserError
-from jaxnoise.experiment import classification
+from jaxnoise.experiment import classification, run
 from jaxnoise.tasks.classification import task as tasks
 from jaxnoise.train import train
 from jaxnoise.training import loop
@@ -205,11 +205,21 @@ def test_changed_data_is_refused(blobs, undisturbed):
         train(blobs, undisturbed, load=edited)
 
 
-def test_a_folder_with_someone_elses_results_is_left_alone(blobs, tmp_path):
-    (tmp_path / "summary.json").write_text("mine")
+@pytest.mark.parametrize(
+    ("name", "text"), [("summary.json", "mine"), ("config.json", '{"format_version": "1.0"}')]
+)
+def test_a_folder_with_someone_elses_results_is_left_alone(name, text, blobs, tmp_path):
+    (tmp_path / name).write_text(text)
     with pytest.raises(UserError, match="another --workdir"):
         train(blobs, tmp_path)
-    assert (tmp_path / "summary.json").read_text() == "mine"
+    assert (tmp_path / name).read_text() == text
+
+
+def test_a_language_runs_headline_says_that_it_counts_tokens():
+    summary = {"selected_on": "validation", "epoch": 2, "validation_accuracy": 0.5}
+    assert run._headlines(summary, "language") == [
+        "Next-token accuracy on held-out given responses: 50.00% (epoch 2, chosen on validation)"
+    ]
 
 
 def test_two_runs_cannot_share_a_folder(blobs, tmp_path):
