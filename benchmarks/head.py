@@ -37,10 +37,13 @@ def main() -> None:
         baseline: build(dense, *half),
         "VCE, half masked": build(vce, *half),
         "WRLL, half masked": build(wrll, *half),
+        "WRLL, half masked, `chunk_size=128`": build(
+            functools.partial(wrll, chunk_size=128), *half
+        ),
         "VCE, none masked": build(vce, *every),
         "VCE, half masked, frozen head": build(vce, *half, argnums=(0,)),
     }
-    times = timing.compare(sides, rounds=3)
+    times = timing.compare(sides, rounds=5)
     rows = [
         [
             name,

@@ -1,6 +1,7 @@
 """The output layer and a loss over one device's tokens, a chunk at a time, with its gradients."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -110,30 +111,31 @@ def _sweep(
         d_products, d_readout = pull_back(jnp.where(rows < tokens, cotangent[read], 0))
         if states.dtype == head.dtype == jnp.bfloat16:  # float16 would underflow.
             d_products = d_products.astype(jnp.bfloat16)
+        # The head's gradient is summed transposed: XLA's fast CPU product takes no transposed left
+        # side, and without the barrier it would fold this transpose into the product.
+        columns = jax.lax.optimization_barrier(states.T)
         return values.at[rows].set(found, mode="drop"), Inputs(
             sums.hidden.at[rows].set(_product("tv,vd->td", d_products, head), mode="drop"),
-            sums.head + _head_gradient(d_products, states),
+            sums.head + _product("dt,tv->dv", columns, d_products),
             jax.tree.map(jnp.add, sums.readout, d_readout),
         )
 
-    results = targets.labels, None if cotangent is None else inputs
+    results = targets.labels, None if cotangent is None else inputs._replace(head=head.T)
     zeros = jax.tree.map(lambda x: jnp.zeros_like(x, dtype), results)
-    return jax.lax.fori_loop(0, -(-targets.kept.sum() // chunk), step, zeros)
+    values, sums = jax.lax.fori_loop(0, -(-targets.kept.sum() // chunk), step, zeros)
+    return values, sums and sums._replace(head=_transposed(sums.head))
+
+
+def _transposed(wide: Array) -> Array:
+    """`wide.T`, in blocks that stay in a CPU's cache."""
+    rows, columns = wide.shape
+    blocks = wide.reshape(rows, -1, math.gcd(columns, 64))
+    return blocks.transpose(1, 2, 0).reshape(columns, rows)
 
 
 def accumulator(*arrays: Array) -> jnp.dtype:
     """float32, or float64 if any of `arrays` is."""
     return jnp.dtype("float64" if any(x.dtype == jnp.float64 for x in arrays) else "float32")
-
-
-def _head_gradient(d_products: Array, states: Array) -> Array:
-    def left_untransposed(d_products: Array, states: Array) -> Array:
-        # XLA's fast CPU product takes no transposed left side, and would fold these transposes in.
-        keep = jax.lax.optimization_barrier
-        return keep(_product("dt,tv->dv", keep(states.T), d_products)).T
-
-    plain = functools.partial(_product, "tv,td->vd")
-    return jax.lax.platform_dependent(d_products, states, cpu=left_untransposed, default=plain)
 
 
 def _product(subscripts: str, left: Array, right: Array) -> Array:
