@@ -78,7 +78,7 @@ def run_auto(task: Classification, config: ConfigDict, folder: Path) -> dict[str
     with (folder / "label_issues.csv").open(newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["flagged"] == "true"]
     flagged = np.isin(task.dataset.train.ids, [int(row.get("row", row["id"])) for row in rows])
-    runs = [folder, *folder.glob("auto/*")]
+    runs = [folder, *folder.glob("auto/?-?")]
     steps = sum(max(int(step.name) for step in run.glob("checkpoints/[0-9]*")) for run in runs)
     found = scores(flagged, wrong_labels(task, config), summary["test_accuracy"])
     return {**found, "steps": steps, "rate": summary["estimated_noise_rate"]}

@@ -40,6 +40,7 @@ def find_issues(
     *,
     num_classes: int | None = None,
     noise: NoiseEstimate | None = None,
+    cautious: bool = False,
 ) -> Issues:
     """Scores each label against a model's prediction for the same example.
 
@@ -58,6 +59,8 @@ def find_issues(
       predictions: `[N, K]` probabilities, or a `Tally` of them.
       num_classes: K; needed only with a tally that keeps some classes per example.
       noise: An estimate to use, such as one from a larger set, instead of making one.
+      cautious: Ask for more evidence against a label, as suits changing labels that nobody will
+        review. It misses more of the mistakes that people make on unclear examples.
     """
     labels, tally, size = _checked(labels, predictions, num_classes)
     classes = np.broadcast_to(
@@ -74,7 +77,7 @@ def find_issues(
     given = classes == labels[:, None]
     # The estimate comes from clear examples, but people err most on the others. So the odds that a
     # label can count for are capped, less tightly for labellers who hardly ever slip.
-    trust = _TRUST * max(1, _CAREFUL_RATE / noise.rate)
+    trust = (_TRUST * max(1, _CAREFUL_RATE / noise.rate)) ** (1 if cautious else 0.5)
     against = np.maximum(chances / noise.chance(labels, labels)[:, None], 1 / trust)
     # A model underrates the classes that it has seen least, so their labels count for more.
     rarity = Tally(prior, tally.classes).rarity(size)[labels]

@@ -4,6 +4,7 @@ docs/audit.md describes the procedure. It sees given training labels only.
 """
 
 import dataclasses
+import json
 import math
 
 import jax
@@ -18,6 +19,7 @@ from jaxnoise.experiment import fitting
 from jaxnoise.tasks.classification.objective import SoftLabels
 from jaxnoise.tasks.classification.task import Classification, Plan
 from jaxnoise.training.folder import RunFolder
+from jaxnoise.training.loop import History
 from jaxnoise.training.progress import say
 
 ROUNDS, FOLDS = 2, 3
@@ -27,6 +29,7 @@ MIN_EXAMPLES = 10
 _SURVEY_SHARE = 0.375
 _MOST_WEIGHT = 10
 _LEAST_RATIO = 1.25  # That of vce(a=4); flatter losses barely learn.
+_LENGTH_FILE = "auto/final.json"
 
 
 def wanted(config: ConfigDict) -> bool:
@@ -63,30 +66,24 @@ def plan(
     task: Classification, config: ConfigDict, folder: RunFolder
 ) -> tuple[Classification, ConfigDict]:
     """Returns the final model's task and config. Finished surveys are read back, not repeated."""
-    epochs, size = fitting.epochs(task, config), task.dataset.num_classes
+    epochs = fitting.epochs(task, config)
     survey_epochs = max(int(_SURVEY_SHARE * epochs), 1)
     survey = configs.resolve(config, {"epochs": survey_epochs, "select": "validation"})
-    rows, votes = task.train_rows, None
-    items = splitting.items(task.dataset.train)[rows]
+    earlier = None
     for number in range(1, ROUNDS + 1):
-        folds = _folds(items, task.given[rows], task.seed + number)
-        votes, best_epoch = _cross_fit(task, survey, folder, number, folds, votes)
-        issues = audit.find_issues(task.given[rows], votes.take(rows), num_classes=size)
-        # Unweighted, a bounded loss gives up on rare classes.
-        weights = np.minimum(issues.posterior.rarity(size) ** 0.5, _MOST_WEIGHT)
-        targets = SoftLabels(_put(issues.posterior, rows, len(task.given)), weights)
-        loss = suited_loss(issues.noise.rate, size) if issues.noise.informative else task.loss
-        task = dataclasses.replace(task, loss=loss, targets=targets)
-    final_epochs = max(round(epochs * best_epoch / survey_epochs), 1)
+        votes, histories = _cross_fit(task, survey, folder, number, earlier)
+        task, earlier = _relabelled(task, _audit(task, votes, cautious=True)), votes
+    issues = _audit(task, votes, cautious=False)
+    enough = _enough_epochs(histories, task.size, folder)
+    final_epochs = max(round(epochs * enough / survey_epochs), 1)
     reasons: tuple[str, ...] = (
         f"Estimated {issues.noise.rate:.1%} of labels to be wrong, from the examples that models "
         f"which had not seen them were surest of ({ROUNDS} rounds of {FOLDS} models).",
         f"Chose the loss {task.loss!r}: the VCE at the edge of the guarantee for that rate, "
         "weighted to the slope of cross-entropy.",
-        f"Chose to learn each class's chance of being true instead of the given label; "
-        f"{issues.flagged.sum():,} of {len(rows):,} labels are likelier wrong than right.",
-        f"Chose {final_epochs} of at most {epochs} epochs: the last round's models fitted held-out "
-        f"given labels best after {best_epoch:.1f} of their {survey_epochs}.",
+        "Chose to learn each class's chance of being true instead of the given label.",
+        f"Chose {final_epochs} of at most {epochs} epochs: the last round's models stopped gaining "
+        f"on held-out given labels after {enough:.0f} of their {survey_epochs}.",
     )
     if not issues.noise.informative:
         final_epochs = epochs
@@ -100,7 +97,44 @@ def plan(
     return task, configs.resolve(config, {"epochs": final_epochs})
 
 
-def _folds(items: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+def _audit(task: Classification, votes: audit.Tally, cautious: bool) -> audit.Issues:
+    rows, size = task.train_rows, task.dataset.num_classes
+    labels = task.given[rows]
+    return audit.find_issues(labels, votes.take(rows), num_classes=size, cautious=cautious)
+
+
+def _relabelled(task: Classification, issues: audit.Issues) -> Classification:
+    """Returns the task with the audit's soft labels, and the loss for its estimate of the noise."""
+    size = task.dataset.num_classes
+    # Unweighted, a bounded loss gives up on rare classes.
+    weights = np.minimum(issues.posterior.rarity(size) ** 0.5, _MOST_WEIGHT)
+    targets = SoftLabels(_put(issues.posterior, task.train_rows, len(task.given)), weights)
+    loss = suited_loss(issues.noise.rate, size) if issues.noise.informative else task.loss
+    return dataclasses.replace(task, loss=loss, targets=targets)
+
+
+def _enough_epochs(histories: list[History], size: int, folder: RunFolder) -> float:
+    """The first epoch whose held-out accuracy is within one standard error of the best.
+
+    It is saved, because a final model that has begun must keep its schedule in any later release.
+    """
+    begun = (folder.path / "checkpoints").exists()  # Asked first: another process may be ahead.
+    if (file := folder.path / _LENGTH_FILE).exists():
+        return json.loads(file.read_text())["enough_epochs"]
+    if begun:  # By 0.1.0, which saved no length and took the mean best epoch.
+        scores = [[epoch["validation_score"] for epoch in history] for history in histories]
+        return float(np.mean([np.argmax(row) + 1 for row in scores]))
+    epochs = zip(*histories, strict=False)  # `patience` can end some early.
+    curve = np.array([np.mean([fold["validation_accuracy"] for fold in each]) for each in epochs])
+    best = curve.max()
+    enough = int(np.argmax(curve >= best - math.sqrt(best * (1 - best) / size))) + 1
+    folder.write_json(_LENGTH_FILE, {"enough_epochs": enough})
+    return enough
+
+
+def _folds(task: Classification, seed: int) -> np.ndarray:
+    rows = task.train_rows
+    items, labels = splitting.items(task.dataset.train)[rows], task.given[rows]
     folds = (splitting.places(items, labels, seed) * FOLDS).astype(int)
     if len(np.unique(folds)) < FOLDS:
         raise UserError("Too many rows are duplicates for auto to split them. Name a loss.")
@@ -112,14 +146,13 @@ def _cross_fit(
     config: ConfigDict,
     folder: RunFolder,
     number: int,
-    folds: np.ndarray,
     earlier: audit.Tally | None,
-) -> tuple[audit.Tally, float]:
-    """Predicts each training row with a model that has not seen it. Also the mean best epoch."""
-    rows = task.train_rows
+) -> tuple[audit.Tally, list[History]]:
+    """Predicts each training row with a model that has not seen it. Also the models' metrics."""
+    rows, folds = task.train_rows, _folds(task, task.seed + number)
     given_only = dataclasses.replace(task.dataset.train, labels=task.given)
     votes = audit.Tally.empty(len(task.given), task.dataset.num_classes)
-    best_epochs = []
+    histories = []
     for fold in range(FOLDS):
         say(f"Auditing labels: model {(number - 1) * FOLDS + fold + 1} of {ROUNDS * FOLDS}.")
         unseen = rows[folds == fold]
@@ -132,11 +165,11 @@ def _cross_fit(
             select_on_loss=True,
         )
         trained = fitting.fit(part, config, RunFolder(folder.path / "auto" / f"{number}-{fold}"))
-        best_epochs.append(trained.metrics["epoch"])
+        histories.append(trained.history)
         predictions = part.tally(trained.model, unseen, earlier)
         for whole, share in zip(jax.tree.leaves(votes), jax.tree.leaves(predictions), strict=True):
             whole[unseen] = share
-    return votes, float(np.mean(best_epochs))
+    return votes, histories
 
 
 def _put(tally: audit.Tally, rows: np.ndarray, size: int) -> audit.Tally:

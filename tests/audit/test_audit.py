@@ -55,6 +55,17 @@ def test_predictions_at_chance_flag_nothing(classes):
     assert not issues.noise.informative and not issues.flagged.any()
 
 
+def test_caution_spares_a_label_that_the_model_only_doubts():
+    labels = np.array([0] * 90 + [1] * 90 + [1] * 10 + [0] * 10 + [0])
+    rows = [[0.999, 0.001]] * 90 + [[0.001, 0.999]] * 90 + [[0.9995, 0.0005]] * 10
+    rows += [[0.0005, 0.9995]] * 10
+    doubts = [np.array([*rows, [p, 1 - p]]) for p in np.linspace(0.01, 0.5, 50)]
+    usual = np.array([find_issues(labels, p).flagged for p in doubts])
+    cautious = np.array([find_issues(labels, p, cautious=True).flagged for p in doubts])
+    assert cautious[:, 180:200].all() and (usual >= cautious).all()
+    assert usual[:, -1].sum() > cautious[:, -1].sum()
+
+
 def test_a_rare_class_that_the_model_underrates_keeps_its_labels():
     labels = np.array([0] * 500 + [1] * 490 + [2] * 10)
     rows = np.array([[0.98, 0.019, 0.001], [0.019, 0.98, 0.001], [0.6, 0.1, 0.3]])

@@ -82,8 +82,24 @@ def test_clean_and_test_labels_decide_nothing(blobs, tmp_path, monkeypatch):
     assert second["noise_rate"] != first["noise_rate"]
     assert second["auto"] == first["auto"] and second["train_loss"] == first["train_loss"]
     assert issues(tmp_path / "a") == issues(tmp_path / "b")
-    surveys = [RunFolder(path).metrics() for path in (tmp_path / "a/auto").iterdir()]
+    surveys = [RunFolder(path).metrics() for path in (tmp_path / "a/auto").glob("?-?")]
     assert sum(map(len, surveys)) * 2 / 3 + first["epoch"] <= 2.5 * settings["epochs"]
+
+
+def test_a_final_model_keeps_the_length_that_it_began_with(blobs, tmp_path):
+    settings = {**blobs, "loss": "auto", "epochs": 16}
+    short = train(settings, tmp_path)["epoch"]
+    assert short < 16  # These classes are learnt at once.
+
+    (tmp_path / "summary.json").unlink()
+    assert train(settings, tmp_path)["epoch"] == short
+
+    # Release 0.1.0 saved no length, and scaled the surveys' mean best epoch.
+    (tmp_path / "summary.json").unlink()
+    (tmp_path / "auto/final.json").unlink()
+    surveys = [RunFolder(path).metrics() for path in (tmp_path / "auto").glob("2-?")]
+    best = [max(lines, key=lambda line: line["validation_score"])["epoch"] for lines in surveys]
+    assert train(settings, tmp_path)["epoch"] == round(16 * np.mean(best) / 6) > short
 
 
 def test_too_few_examples_are_refused(tmp_path):

@@ -54,7 +54,9 @@ def scaling(
         measured, unit = (255 * np.array(_IMAGENET_MEAN), 255 * np.array(_IMAGENET_STD)), 255
     width = len(measured[0])
     if {len(mean), len(std)} - {0, 1, width} or not all(s > 0 for s in std):
-        raise UserError(f"data.mean and data.std take 1 or {width} numbers each, std above 0.")
+        raise UserError(
+            f"data.mean and data.std take one number, or one per channel ({width}); std above 0."
+        )
     first, second = (
         np.broadcast_to(unit * np.array(given), width) if given else own
         for given, own in zip((mean, std), measured, strict=True)
