@@ -29,7 +29,7 @@ MIN_EXAMPLES = 10
 _SURVEY_SHARE = 0.375
 _MOST_WEIGHT = 10
 _LEAST_RATIO = 1.25  # That of vce(a=4); flatter losses barely learn.
-_LENGTH_FILE = "auto/final.json"
+_FINAL_FILE = "auto/final.json"
 
 
 def wanted(config: ConfigDict) -> bool:
@@ -48,17 +48,19 @@ def first_loss(num_classes: int) -> losses.Loss:
     return suited_loss((1 - 1 / num_classes) / 2, num_classes)
 
 
-def suited_loss(rate: float, num_classes: int) -> losses.Loss:
+def suited_loss(rate: float, num_classes: int, room: float = 0) -> losses.Loss:
     """Returns the fastest-fitting VCE that tolerates symmetric noise of this rate.
 
     Up to a constant, that VCE is also the negative log-likelihood of labels under such noise. Its
     weight gives it the slope of cross-entropy at p = 1/2, so that one learning rate serves.
+    Its `a` grows up to tenfold where that stays below `room`.
     """
     ratio = max((1 - rate) * (num_classes - 1) / rate, _LEAST_RATIO)
     # The bound depends on this ratio alone, so two classes stand in for any number.
     matrix = noise.symmetric(2, 1 / (1 + ratio))
     edge = theory.calibrate(losses.vce, matrix, max(100, 10 * num_classes))
-    a = math.ceil(float(edge.a) * 1e5) / 1e5  # Short to print, and still inside.
+    a = max(float(edge.a), min(10 * float(edge.a), room))
+    a = math.ceil(a * 1e5) / 1e5  # Short to print, and still inside.
     return round(1 + 2 * a, 2) * losses.vce(a=a)
 
 
@@ -74,26 +76,29 @@ def plan(
         votes, histories = _cross_fit(task, survey, folder, number, earlier)
         task, earlier = _relabelled(task, _audit(task, votes, cautious=True)), votes
     issues = _audit(task, votes, cautious=False)
-    enough = _enough_epochs(histories, task.size, folder)
-    final_epochs = max(round(epochs * enough / survey_epochs), 1)
-    reasons: tuple[str, ...] = (
-        f"Estimated {issues.noise.rate:.1%} of labels to be wrong, from the examples that models "
-        f"which had not seen them were surest of ({ROUNDS} rounds of {FOLDS} models).",
-        f"Chose the loss {task.loss!r}: the VCE at the edge of the guarantee for that rate, "
-        "weighted to the slope of cross-entropy.",
-        "Chose to learn each class's chance of being true instead of the given label.",
-        f"Chose {final_epochs} of at most {epochs} epochs: the last round's models stopped gaining "
-        f"on held-out given labels after {enough:.0f} of their {survey_epochs}.",
-    )
-    if not issues.noise.informative:
-        final_epochs = epochs
+    reasons: tuple[str, ...]
+    if issues.noise.informative:
+        enough, room = _final_settings(histories, issues, task, folder)
+        loss = suited_loss(issues.noise.rate, task.dataset.num_classes, room)
+        final_epochs = max(round(epochs * enough / survey_epochs), 1)
+        reasons = (
+            f"Estimated {issues.noise.rate:.1%} of labels to be wrong, from the examples that "
+            f"models which had not seen them were surest of ({ROUNDS} rounds of {FOLDS} models).",
+            f"Chose the loss {loss!r}: a VCE within the guarantee for that rate, as flat as the "
+            "rarest class allows.",
+            "Chose to learn each class's chance of being true instead of the given label.",
+            f"Chose {final_epochs} of at most {epochs} epochs: the last round's models stopped "
+            f"gaining on held-out given labels after {enough:.0f} of their {survey_epochs}.",
+        )
+    else:
+        loss, final_epochs = task.loss, epochs
         reasons = (
             "Models predict labels that they have not seen no better than chance, so the noise is "
-            f"unknown. Chose the given labels, {task.loss!r} and all {epochs} epochs.",
+            f"unknown. Chose the given labels, {loss!r} and all {epochs} epochs.",
         )
     for line in reasons:
         say(line)
-    task = dataclasses.replace(task, plan=Plan(issues, reasons))
+    task = dataclasses.replace(task, loss=loss, plan=Plan(issues, reasons))
     return task, configs.resolve(config, {"epochs": final_epochs})
 
 
@@ -113,23 +118,33 @@ def _relabelled(task: Classification, issues: audit.Issues) -> Classification:
     return dataclasses.replace(task, loss=loss, targets=targets)
 
 
-def _enough_epochs(histories: list[History], size: int, folder: RunFolder) -> float:
-    """The first epoch whose held-out accuracy is within one standard error of the best.
+def _final_settings(
+    histories: list[History], issues: audit.Issues, task: Classification, folder: RunFolder
+) -> tuple[float, float]:
+    """How many of the surveys' epochs were enough, and the room for a flatter loss.
 
-    It is saved, because a final model that has begun must keep its schedule in any later release.
+    They are saved, because a final model that has begun must keep them in any later release.
     """
     begun = (folder.path / "checkpoints").exists()  # Asked first: another process may be ahead.
-    if (file := folder.path / _LENGTH_FILE).exists():
-        return json.loads(file.read_text())["enough_epochs"]
-    if begun:  # By 0.1.0, which saved no length and took the mean best epoch.
+    if (file := folder.path / _FINAL_FILE).exists():
+        saved = json.loads(file.read_text())
+        return saved["enough_epochs"], saved["room"]
+    if begun:  # By 0.1.0, which saved nothing and took the mean best epoch.
         scores = [[epoch["validation_score"] for epoch in history] for history in histories]
-        return float(np.mean([np.argmax(row) + 1 for row in scores]))
+        return float(np.mean([np.argmax(row) + 1 for row in scores])), 0
+    enough, size = _enough_epochs(histories, task.size), task.dataset.num_classes
+    # A flatter loss heeds doubtful labels less, but gives up on classes much rarer than its `a`.
+    room = 3 / (size * float(issues.posterior.rarity(size).max()))
+    folder.write_json(_FINAL_FILE, {"enough_epochs": enough, "room": room})
+    return enough, room
+
+
+def _enough_epochs(histories: list[History], size: int) -> int:
+    """The first epoch whose held-out accuracy is within one standard error of the best."""
     epochs = zip(*histories, strict=False)  # `patience` can end some early.
     curve = np.array([np.mean([fold["validation_accuracy"] for fold in each]) for each in epochs])
     best = curve.max()
-    enough = int(np.argmax(curve >= best - math.sqrt(best * (1 - best) / size))) + 1
-    folder.write_json(_LENGTH_FILE, {"enough_epochs": enough})
-    return enough
+    return int(np.argmax(curve >= best - math.sqrt(best * (1 - best) / size))) + 1
 
 
 def _folds(task: Classification, seed: int) -> np.ndarray:

@@ -41,6 +41,13 @@ def test_the_chosen_loss_is_at_the_edge_of_the_guarantee(classes, rate):
     assert theory.tolerance(chosen, noise.symmetric(classes, rate)).guaranteed
 
 
+@pytest.mark.parametrize(("room", "growth"), [(0.001, 1), (0.1, 3.5), (1, 10)])
+def test_the_final_loss_is_flatter_as_far_as_there_is_room(room, growth):
+    edge, final = auto.suited_loss(0.2, 10), auto.suited_loss(0.2, 10, room)
+    assert final.losses[0].a / edge.losses[0].a == pytest.approx(growth, rel=0.01)
+    assert theory.tolerance(final, noise.symmetric(10, 0.2)).guaranteed
+
+
 def test_planted_flips_come_first_and_held_out_rows_are_scored(tmp_path, capsys):
     inputs, true, labels = clusters([3, 1], 203, 10 / 203)
     summary = train(
