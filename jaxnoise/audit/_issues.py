@@ -12,6 +12,7 @@ _FLOOR = 1e-12
 _TRUST, _CAREFUL_RATE = 5, 0.05
 _SHARPNESS = 2.0 ** np.arange(-2, 4.01, 0.25)
 _CALIBRATION_CELLS = 2**19
+_MOST_UNMIXED_CLASSES = 300  # Unmixing costs K² per example.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +45,9 @@ def find_issues(
 ) -> Issues:
     """Scores each label against a model's prediction for the same example.
 
-    The predictions' temperature is fitted to the labels, and then
-    `P(true = k) ∝ p_k · T[k, label]` for the estimated noise matrix `T`. They should come from a
-    model that has not memorized these labels: held out, or averaged over a robust training.
+    The flips that the model has learnt are undone, its temperature is fitted to the labels, and
+    then `P(true = k) ∝ p_k · T[k, label]` for the estimated noise matrix `T`. The model should not
+    have memorized these labels: its predictions are held out, or averaged over a robust training.
     Predictions that are no better than chance flag nothing.
 
     >>> labels = np.array([0] * 20 + [1] * 20 + [1])
@@ -71,6 +72,8 @@ def find_issues(
     if noise is None:
         second, first = np.partition(log_p, -2, axis=1)[:, -2:].T
         noise = from_clear_examples(labels, classes[rows, log_p.argmax(1)], first - second, size)
+    if tally.classes is None and size <= _MOST_UNMIXED_CLASSES:
+        log_p = np.log(np.maximum(_unmixed(shares, noise), _FLOOR))
     chances = noise.chance(classes, labels[:, None]).astype(np.float32)
     prior = _normalized(np.exp(_sharpness(log_p, chances) * (log_p - log_p.max(1, keepdims=True))))
 
@@ -89,6 +92,21 @@ def find_issues(
     rival, own = np.where(given, 0, posterior).max(axis=1), (posterior * given).sum(axis=1)
     score = rival / (rival.astype(np.float64) + own)  # In float32 the surest would tie at 1.
     return Issues(score, suggested, suggested != labels, Tally(posterior, tally.classes), noise)
+
+
+def _unmixed(shares: np.ndarray, noise: NoiseEstimate) -> np.ndarray:
+    """Undoes the flips that a model has learnt, by ten steps of Richardson-Lucy deconvolution.
+
+    If 40% of sevens are labelled 1, a model says 60:40 of a plain seven. Only flips well above the
+    even rate count: the temperature deals with the rest, and removing it would erase rare classes.
+    """
+    size = shares.shape[1]
+    even = (1 - np.eye(size)) * noise.rate / (size - 1)
+    mixing = _normalized(np.maximum(noise.matrix - 1.5 * even, 0))
+    true = shares
+    for _ in range(10):
+        true = true * ((shares / np.maximum(true @ mixing, _FLOOR)) @ mixing.T)
+    return true
 
 
 def _sharpness(log_p: np.ndarray, chances: np.ndarray) -> np.float32:

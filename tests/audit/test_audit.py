@@ -42,6 +42,13 @@ def test_flips_and_matrix_are_recovered_at_any_temperature(matrix, sharpness):
     np.testing.assert_array_equal(issues.flagged, issues.score > 0.5)
 
 
+def test_flips_are_found_by_a_model_that_has_learnt_them():
+    matrix = np.asarray(noise.asymmetric(6, 0.4, {0: 1, 2: 3}))
+    true, labels, probabilities = world(matrix, signal=6.0)
+    jitter = np.random.default_rng(1).lognormal(sigma=0.5, size=probabilities.shape)
+    assert f1(find_issues(labels, probabilities @ matrix * jitter).flagged, labels != true) > 0.9
+
+
 def test_clean_labels_are_left_alone():
     _, labels, probabilities = world(np.eye(10))
     issues = find_issues(labels, probabilities)
