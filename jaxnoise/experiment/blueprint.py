@@ -13,7 +13,7 @@ from jaxnoise import models, spelling
 from jaxnoise.data.dataset import Dataset, Slots
 from jaxnoise.errors import UserError
 from jaxnoise.models.tabular import Tabular
-from jaxnoise.tasks.classification.classifier import Classifier, Scaling, scaling
+from jaxnoise.tasks.classification.standardized import Scaling, Standardized, scaling
 
 _SMALL_IMAGE = 64  # The longest side that cnn4 takes; its dense layer grows with the area.
 
@@ -69,7 +69,7 @@ class Blueprint:
         mean_[dense:], std_[dense:] = 0, 1
         return mean_, std_
 
-    def build(self, key: jax.Array, scale: Scaling | None = None) -> Classifier:
+    def build(self, key: jax.Array, scale: Scaling | None = None) -> Standardized:
         """Returns a new classifier. Without `scale`, it is only fit to receive saved weights."""
         rngs, count = nnx.Rngs(key), len(self.class_names)
 
@@ -87,7 +87,7 @@ class Blueprint:
         else:
             body = network(self.input_shape)
         width = self.input_shape[-1]
-        return Classifier(body, *(scale or (np.zeros(width), np.ones(width))))
+        return Standardized(body, *(scale or (np.zeros(width), np.ones(width))))
 
 
 def _suited(input_shape: tuple[int, ...], slots: Slots) -> str:

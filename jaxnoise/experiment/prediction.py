@@ -20,8 +20,8 @@ from jaxnoise.errors import UserError
 from jaxnoise.experiment.blueprint import Blueprint
 from jaxnoise.experiment.finished import FinishedRun, Path, save
 from jaxnoise.models import sentences
-from jaxnoise.tasks.classification.classifier import Classifier
 from jaxnoise.tasks.classification.feed import Feed
+from jaxnoise.tasks.classification.standardized import Standardized
 from jaxnoise.training.checkpoints import Checkpoints
 
 _HEADER = "id", "predicted_label", "confidence"
@@ -140,7 +140,7 @@ def _read(
     return examples, rows if names is None else names, [*table.notes, *notes]
 
 
-def _restore(directory: epath.Path, blueprint: Blueprint) -> Classifier:
+def _restore(directory: epath.Path, blueprint: Blueprint) -> Standardized:
     graph, *parts = nnx.split(blueprint.build(jax.random.key(0)), nnx.Param, ...)
     params, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts])
     if not directory.exists() or not any(directory.glob("*/weights")):

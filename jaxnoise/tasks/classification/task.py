@@ -18,9 +18,9 @@ from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
 from jaxnoise.tasks import batching
 from jaxnoise.tasks.classification import outcome
-from jaxnoise.tasks.classification.classifier import Classifier
 from jaxnoise.tasks.classification.feed import Feed
 from jaxnoise.tasks.classification.objective import ClassificationObjective, SoftLabels
+from jaxnoise.tasks.classification.standardized import Standardized
 from jaxnoise.tasks.task import Outcome
 from jaxnoise.theory import Tolerance
 
@@ -53,7 +53,7 @@ class Classification:
       select_on_loss: Whether epochs are compared by their loss on held-out given labels.
     """
 
-    build_model: Callable[[jax.Array], Classifier]
+    build_model: Callable[[jax.Array], Standardized]
     loss: Loss
     dataset: Dataset
     given: np.ndarray
@@ -68,7 +68,7 @@ class Classification:
     trainable: nnx.filterlib.Filter = nnx.Param
 
     @functools.cached_property
-    def model(self) -> Classifier:
+    def model(self) -> Standardized:
         return self.build_model(jax.random.split(jax.random.key(self.seed))[1])
 
     @property

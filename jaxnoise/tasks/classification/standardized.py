@@ -16,7 +16,7 @@ _SAMPLE_VALUES = 2**24
 Scaling = tuple[np.ndarray, np.ndarray]
 
 
-class Classifier(nnx.Module):
+class Standardized(nnx.Module):
     """Standardizes raw inputs along their last axis, then applies a network."""
 
     def __init__(self, network: Any, mean: np.ndarray, std: np.ndarray) -> None:
