@@ -157,6 +157,8 @@ def _checked(key: str, value: Any) -> Any:
     low, high = int(key in _COUNTS), _LIMITS.get(key, 2**31 if kind is int else math.inf)
     if kind in (int, float) and not low <= converted < high:
         raise UserError(f"{key} cannot be {value}. Use a number from {low} to below {high}.")
+    if kind is tuple and not all(map(math.isfinite, converted)):
+        raise UserError(f"{key} cannot be {value}. Use finite numbers.")
     return converted
 
 

@@ -64,7 +64,7 @@ def decode(content: bytes, name: str) -> Image.Image:
     # Pillow's own conversion would clip at 255. It opens a 16-bit PGM file in its 32-bit mode.
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in ("I", "F") and not np.array_equal(image, image.convert("L")):
+    if image.mode in ("I", "F") and (np.asarray(image) != np.asarray(image.convert("L"))).any():
         raise UserError(
             f"The image {name} has signed or 32-bit pixels, whose range is not known. Save the "
             "images with 8 or 16 unsigned bits, or as an array in an .npz file."

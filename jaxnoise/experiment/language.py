@@ -32,6 +32,8 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
         )
     if config.loss.strip() in ("auto", "auto()"):
         raise UserError("loss=auto is for classifiers. Name a loss, such as 'vce(a=0.5)'.")
+    if not config.epochs:
+        raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
     losses.check_spelling(config.loss)
     corpus, lines = splits.usable(_read(config), target)
     train, validation, tests, noise_rate = _divide(corpus, target, config)

@@ -73,8 +73,6 @@ def check(
 
 def _build(config: ConfigDict, load: Callable[..., Any]) -> tuple[Any, list[str]]:
     _check_batch(config.batch_size, config.microbatches)
-    if config.task == "language" and not config.epochs:
-        raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
     return importlib.import_module(f"jaxnoise.experiment.{config.task}").build(config, load)
 
 
