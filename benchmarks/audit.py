@@ -35,7 +35,13 @@ from jaxnoise.train import train
 from jaxnoise.training.folder import RunFolder
 
 HOME = Path("runs/audit")
-CLEANLAB_EPOCHS = 3, 5, 10
+# Each list reaches past cleanlab's best on both sides, but its F1 on the news still rises at 160.
+CLEANLAB_EPOCHS = {
+    "asymmetric": (1, 2, 3, 5, 10, 20, 40, 90),
+    "cifar10n": (1, 2, 3, 5, 10),
+    "fashion": (1, 2, 3, 5, 10),
+    "news": (3, 5, 10, 20, 40, 80, 160),
+}
 load = functools.cache(sources.load)
 
 
@@ -139,7 +145,7 @@ def compare(name: str, seeds: range) -> list[list[str]]:
     if name == "clean":
         sides["cross-entropy"] = run_plain, 0
     else:
-        counts = (10, 20, 40, 90) if name == "asymmetric" else CLEANLAB_EPOCHS
+        counts = CLEANLAB_EPOCHS[name]
         first = {epochs: measure(name, run_cleanlab, 0, epochs) for epochs in counts}
         for key in ("accuracy", "f1"):
             best = max(counts, key=lambda epochs: first[epochs][key])
