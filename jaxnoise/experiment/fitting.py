@@ -3,6 +3,7 @@
 import jax
 from ml_collections import ConfigDict
 
+from jaxnoise.errors import UserError, gist
 from jaxnoise.tasks.task import Task
 from jaxnoise.training import loop, step
 from jaxnoise.training.folder import RunFolder
@@ -23,15 +24,23 @@ def fit(task: Task, config: ConfigDict, folder: RunFolder) -> loop.Trained:
         microbatches=config.microbatches,
         sharded=config.shard_parameters,
     )
-    return loop.fit(
-        task,
-        program,
-        state,
-        folder,
-        checkpoint_minutes=config.checkpoint_minutes,
-        keep_best=config.select == "validation",
-        patience=config.patience,
-    )
+    try:
+        return loop.fit(
+            task,
+            program,
+            state,
+            folder,
+            checkpoint_minutes=config.checkpoint_minutes,
+            keep_best=config.select == "validation",
+            patience=config.patience,
+        )
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            f"Training does not fit in memory ({gist(error)})\nWith another --workdir, raise "
+            f"--config.microbatches from {config.microbatches}, or lower --config.batch_size."
+        ) from error
 
 
 def epochs(task: Task, config: ConfigDict) -> int:

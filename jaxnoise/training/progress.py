@@ -43,6 +43,8 @@ class Progress:
 
     def step(self, step: int) -> None:
         self._bar.update()
+        if step == self._first_step + 1:  # It has only begun: the time so far went on compiling.
+            self._started = self._last_line = time.monotonic()
         if time.monotonic() - self._last_line > _MOST_GAP:
             self._log(f"step {step:,} of {self._steps:,}", step)
 

@@ -1,6 +1,8 @@
 """When to save or stop: on a signal or by the clock, at the same step in every process."""
 
+import contextlib
 import enum
+import os
 import signal
 import threading
 import time
@@ -55,3 +57,6 @@ class Requests:
         if self._stop and number == signal.SIGINT:
             raise KeyboardInterrupt
         self._stop = True
+        # A step can take minutes. `print` is not safe in a handler, and the reader may have gone.
+        with contextlib.suppress(OSError):
+            os.write(2, b"\nSaving and stopping within two steps.\n")

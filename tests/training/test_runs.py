@@ -2,6 +2,7 @@ import json
 import os
 import re
 import signal
+import types
 
 import chex
 import filelock
@@ -16,7 +17,7 @@ from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.experiment import classification, run
 from jaxnoise.tasks.classification import task as tasks
 from jaxnoise.train import train
-from jaxnoise.training import loop
+from jaxnoise.training import loop, progress
 from jaxnoise.training.folder import RunFolder
 from tests.training.saved import curves, steps, weights
 
@@ -97,12 +98,13 @@ def test_microbatches_and_host_batches_change_nothing(blobs, undisturbed, tmp_pa
 
 @pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 9), (signal.SIGINT, 7)])
 def test_a_signal_saves_and_the_run_resumes_exactly(
-    number, step, blobs, undisturbed, tmp_path, at_step
+    number, step, blobs, undisturbed, tmp_path, at_step, capfd
 ):
     at_step(step, send(number))
     with pytest.raises(Interrupted, match="same command"):
         train(blobs, tmp_path)
     assert step <= steps(tmp_path)[-1] <= step + 1
+    assert "Saving and stopping" in capfd.readouterr().err
     assert RunFolder(tmp_path).summary() is None
     train(blobs, tmp_path)
     chex.assert_trees_all_equal(weights(tmp_path), weights(undisturbed))
@@ -132,6 +134,24 @@ def test_a_terminal_gets_a_bar_with_the_time_left(blobs, tmp_path, capsys, monke
     printed = capsys.readouterr()
     assert re.search(r"epoch 3 .* 21/21 \[.*<00:00", printed.err)
     assert "train_loss" not in printed.out
+
+
+def test_the_time_left_leaves_out_compiling(tmp_path, capsys, monkeypatch):
+    clock = types.SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(progress, "time", clock)
+    with progress.Progress(RunFolder(tmp_path), 0, 200, 0) as shown:
+        for step in range(1, 101):
+            clock.monotonic = lambda step=step: 1000 + (step - 1) / 2
+            shown.step(step)
+        clock.monotonic = lambda: 1050
+        shown.epoch({"epoch": 1, "train_loss": 0}, 100)
+    assert capsys.readouterr().out == "epoch 1  train_loss 0.0000  left 00:50\n"
+
+
+def test_running_out_of_memory_names_the_remedy(blobs, tmp_path, at_step):
+    at_step(1, lambda _: jax.numpy.ones((2**29, 2**29)).block_until_ready())
+    with pytest.raises(UserError, match=r"(?s)does not fit in memory.*microbatches from 1"):
+        train(blobs, tmp_path)
 
 
 def test_a_non_finite_step_is_named_and_never_saved(blobs, tmp_path, at_step):
