@@ -1,8 +1,9 @@
 """Time and memory of `jaxnoise.train` and `jaxnoise.predict` on tables of growing length.
 
-python -m benchmarks.tables [ROWS ...] [--config.KEY=VALUE ...]
+Any --config.KEY=VALUE goes to `jaxnoise.train`.
 """
 
+import argparse
 import csv
 import os
 import subprocess
@@ -68,5 +69,7 @@ def main(sizes: Sequence[int] = SIZES, settings: Sequence[str] = ()) -> None:
 
 
 if __name__ == "__main__":
-    flags = [argument for argument in sys.argv[1:] if argument.startswith("--")]
-    main([int(argument) for argument in sys.argv[1:] if argument not in flags] or SIZES, flags)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", type=int, default=SIZES)
+    known, flags = parser.parse_known_args()
+    main(known.rows, flags)

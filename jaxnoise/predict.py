@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         predictions = predict(arguments.workdir, arguments.input, model=arguments.model)
         predictions.write(arguments.output)
         print(*predictions.notes, sep="\n", end="\n" * bool(predictions.notes))
-        print(f"Predictions for {len(predictions.ids):,} examples are in {arguments.output}")
+        print(f"Predictions written to {arguments.output}: {len(predictions.ids):,}")
 
 
 if __name__ == "__main__":

@@ -35,8 +35,10 @@ def correct(
     if run.preprocessing is None:
         raise UserError(f"The run in {run.path} was not on a table. See its label_issues.csv.")
     target = epath.Path(output).expanduser()
-    if target.exists() or target.suffix.lower() not in (".csv", ".tsv"):
-        raise UserError(f"Cannot write {target}. Give an --output in .csv or .tsv that is new.")
+    if target.exists():
+        raise UserError(f"{target} already exists. Give an --output that is new.")
+    if target.suffix.lower() not in (".csv", ".tsv"):
+        raise UserError(f"Cannot write {target}. Give an --output that ends in .csv or .tsv.")
     source, label = source or run.settings["data.source"], run.settings["data.label_column"]
     if not epath.Path(source).expanduser().exists():
         raise UserError(f"There is no file {source}. {_GIVE_TABLE}")

@@ -45,7 +45,7 @@ def locate(source: str) -> Path:
     except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
         raise UserError(
             f"Could not download {source}: {str(error).strip().splitlines()[0]} "
-            "Check the name and the connection, or give a folder that holds the model."
+            "Check the name, the connection and HF_TOKEN, or give a folder that holds the model."
         ) from error
 
 

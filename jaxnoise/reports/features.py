@@ -101,4 +101,6 @@ def _umap(points: np.ndarray) -> np.ndarray:
         import umap
 
     neighbours = min(15, len(points) - 1)
-    return umap.UMAP(neighbours, init="pca", random_state=0, n_jobs=1).fit_transform(points)
+    # UMAP announces that its default layout will change. Either one serves.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return umap.UMAP(neighbours, init="pca", random_state=0, n_jobs=1).fit_transform(points)

@@ -124,6 +124,7 @@ def test_labels_are_merged_aloud_and_unlabelled_rows_keep_their_number(load):
     assert dataset.fields(2) == {"x": "2", "label": "big  CAT "}
     notes = "\n".join(dataset.notes)
     assert "'Big cat' = 'big  CAT '" in notes and "no label, left out: 2" in notes
+    assert "fewest first: '01' 1, '1' 2, 'Big cat' 3" in notes
 
 
 def test_classes_that_look_alike_are_pointed_out(load):

@@ -46,8 +46,9 @@ def find_classes(table: Table, column: str) -> tuple[tuple[str, ...], list[str]]
         )
     groups = [spellings[name] for name in classes.in_order(spellings)]
     merged = [" = ".join(map(repr, group)) for group in groups if len(group) > 1]
-    single = [tidy(group[0]) for group in groups if sum(counts[name] for name in group) == 1]
-    notes = {"Spellings merged into one class": merged, "Classes with a single row": single}
+    sizes = sorted((sum(counts[name] for name in group), tidy(group[0])) for group in groups)
+    rarest = [f"{name!r} {size:,}" for size, name in sizes]  # A misspelt label comes first.
+    notes = {"Rows by class, fewest first": rarest, "Spellings merged into one class": merged}
     lines = [f"{title}: {listing(items, 10)}" for title, items in notes.items() if items]
     names = tuple(tidy(group[0]) for group in groups)
     return names, [*lines, *classes.lookalikes(names)]

@@ -112,4 +112,5 @@ def _lines(summary: dict[str, Any], per_class: list[dict[str, Any]]) -> list[str
         worst = sorted(per_class, key=lambda row: row["accuracy"])[:_PRINTED_CLASSES]
         lines.append("Accuracy on held-out given labels by class, lowest first:")
         lines += [f"  {r['name']!r}: {r['accuracy']:.1%} of {r['count']:,}" for r in worst]
+        lines.append("Where a given label is wrong, a right answer counts as an error.")
     return lines
