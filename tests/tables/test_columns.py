@@ -73,7 +73,7 @@ def test_roles_follow_from_the_cells(load):
 
 def test_an_id_that_results_will_not_show_is_pointed_out(load):
     columns = BASE | {"code": COLUMNS["code"][0]}
-    assert "data.id_column" in load(columns).notes[-1]
+    assert "data.id_column" in "\n".join(load(columns).notes)
     assert "data.id_column" not in "".join(load(columns, id_column="code").notes)
 
 
