@@ -5,7 +5,7 @@ from etils import epath
 
 from jaxnoise import spreadsheet
 from jaxnoise.data import tables
-from jaxnoise.data.tables import labels
+from jaxnoise.data.tables import labels, order
 from jaxnoise.errors import UserError
 from jaxnoise.experiment.finished import FinishedRun, Path, save
 
@@ -47,7 +47,15 @@ def correct(
     review = tables.read(issues or run.path / "label_issues.csv", _COLUMNS)
     cells = table.columns[column].copy()
     changes = _changes(review, table, column, run.blueprint.class_names)
-    cells[np.array(list(changes), int)] = list(changes.values())
+    changed = np.array(list(changes), int)
+    if (run.path / order.FILE).exists():  # The runs of release 0.1.0 have none.
+        saved = run.read(order.FILE, order.parse)
+        if len(moved := order.moved(table, changed, run.preprocessing, saved)):
+            raise UserError(
+                f"Row {moved[0]} of {table.where} was elsewhere during the run, so the wrong rows "
+                "would change. Give the table in its earlier order as --input, or train again."
+            )
+    cells[changed] = list(changes.values())
     columns = {**table.columns, column: cells}
     separator = "\t" if target.suffix.lower() == ".tsv" else table.separator.strip() or ","
     rows = zip(*columns.values(), strict=True)

@@ -35,12 +35,13 @@ class FinishedRun:
             raise UserError(
                 f"The run in {self.path} is unfinished. Repeat its command to resume it."
             )
-        self.blueprint = self._read(Blueprint.FILE, Blueprint.from_json)
+        self.blueprint = self.read(Blueprint.FILE, Blueprint.from_json)
         self.preprocessing: Preprocessing | None = None
         if (self.path / Preprocessing.FILE).exists():
-            self.preprocessing = self._read(Preprocessing.FILE, Preprocessing.from_json)
+            self.preprocessing = self.read(Preprocessing.FILE, Preprocessing.from_json)
 
-    def _read(self, name: str, parse: Callable[[bytes], T]) -> T:
+    def read(self, name: str, parse: Callable[[bytes], T]) -> T:
+        """Returns one of the run's files, parsed."""
         try:
             return parse((self.path / name).read_bytes())
         except (OSError, ValueError, KeyError, TypeError) as error:

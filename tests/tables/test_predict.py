@@ -198,6 +198,21 @@ def test_a_corrected_copy_differs_in_the_flagged_labels_alone(run, tmp_path):
     assert (tmp_path / "train.csv").read_bytes() == before
 
 
+def test_rows_may_be_edited_but_not_moved_within_their_class(run, tmp_path):
+    rows = examples(200, 0)
+    first, second = [number for number, row in enumerate(rows) if row[3] == "007"][:2]
+    issues = review(tmp_path, ["", "007", "NA", 0, "true", first - 1])
+    rows[first][2] = "a typo mended"
+    source = save(tmp_path / "edited.csv", rows, ";")
+    assert correct.correct(run, tmp_path / "a.csv", source=source, issues=issues) == 1
+    rows[first], rows[second] = rows[second], rows[first]
+    resaved = [[f" {cell.upper()}" for cell in row[::-1]] for row in rows]
+    files = {"source": save(tmp_path / "sorted.csv", resaved), "issues": issues}
+    with pytest.raises(UserError, match=f"Row {first - 1} .* was elsewhere"):
+        correct.correct(run, tmp_path / "b.csv", **files)
+    assert not (tmp_path / "b.csv").exists()
+
+
 @pytest.mark.parametrize(
     ("row", "message"),
     [

@@ -7,6 +7,7 @@ import chex
 import pytest
 
 from jaxnoise import reports
+from jaxnoise.correct import correct
 from jaxnoise.predict import predict
 from jaxnoise.train import train
 from jaxnoise.training.folder import FORMAT_VERSION, RunFolder
@@ -27,6 +28,11 @@ def test_it_predicts_and_draws_its_report(run):
     Path("new.csv").write_text("weight,colour\n10,red\n150,green\n")
     assert predict(run, "new.csv").labels == ["cherry", "apple"]
     assert "cherry" in reports.run_page(RunFolder(run), RunFolder(run).summary())
+
+
+def test_it_corrects_its_table(run):
+    Path("review.csv").write_text("row,given_label,suggested_label,flagged\n1,apple,cherry,true\n")
+    assert correct(run, "copy.csv", issues="review.csv") == 1
 
 
 def test_it_resumes_to_the_same_result(run, capsys):

@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 
 from jaxnoise.data.dataset import Dataset, Split
-from jaxnoise.data.tables import files, labels, roles
+from jaxnoise.data.tables import files, labels, order, roles
 from jaxnoise.data.tables.features import Embedder, Preprocessing
 from jaxnoise.data.tables.table import Table, listing
 from jaxnoise.errors import UserError
@@ -50,7 +50,7 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
         tests,
         class_names,
         notes=tuple(lines),
-        files={Preprocessing.FILE: fitted.to_json()},
+        files={Preprocessing.FILE: fitted.to_json(), order.FILE: order.checksums(whole, fitted)},
         fields=whole.row,
         slots=fitted.slots,
         digest=_digest(table, list(features)),
