@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from flax import nnx
 from ml_collections import ConfigDict
 
 from jaxnoise import config as configs
@@ -15,8 +16,8 @@ from jaxnoise.data import sources
 from jaxnoise.errors import UserError
 from jaxnoise.experiment import auto, fitting
 from jaxnoise.tasks.task import Task
-from jaxnoise.training import loop
-from jaxnoise.training.folder import RunFolder
+from jaxnoise.training import checkpoints, loop
+from jaxnoise.training.folder import Fingerprints, RunFolder
 from jaxnoise.training.progress import say
 
 
@@ -44,7 +45,7 @@ def train(
     folder.check(config)
     with jax.set_mesh(mesh.create(devices)):
         task, introduction = _build(config, load)
-        with folder.claim(config, task.fingerprint):
+        with folder.claim(config, _fingerprints(task)):
             # A finished run is left as it is: its user may have edited label_issues.csv.
             if summary := folder.summary():
                 say("This run has already finished.")
@@ -68,12 +69,17 @@ def check(
     """Raises what `train` would raise before its first step. Writes nothing."""
     config = configs.resolve(settings)
     with jax.set_mesh(mesh.create()):
-        RunFolder(workdir).check(config, _build(config, load)[0].fingerprint)
+        RunFolder(workdir).check(config, _fingerprints(_build(config, load)[0]))
 
 
 def _build(config: ConfigDict, load: Callable[..., Any]) -> tuple[Any, list[str]]:
     _check_batch(config.batch_size, config.microbatches)
     return importlib.import_module(f"jaxnoise.experiment.{config.task}").build(config, load)
+
+
+def _fingerprints(task: Task) -> Fingerprints:
+    frozen = jax.tree.leaves(nnx.state(task.model, nnx.All(nnx.Param, nnx.Not(task.trainable))))
+    return Fingerprints(task.fingerprint, checkpoints.checksum(frozen) if frozen else None)
 
 
 def _check_batch(batch_size: int, microbatches: int) -> None:

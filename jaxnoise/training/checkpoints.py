@@ -37,7 +37,7 @@ class Checkpoints:
     def save(self, step: int, tree: dict[str, Tree]) -> None:
         """Saves named pytrees. An older checkpoint is removed only once this one is whole."""
         items = {name: ocp.args.StandardSave(part) for name, part in _filled(tree).items()}
-        sums = {name: _checksum(part) for name, part in _filled(tree).items()}
+        sums = {name: checksum(part) for name, part in _filled(tree).items()}
         try:
             self._manager.save(step, args=ocp.args.Composite(**items, sums=ocp.args.JsonSave(sums)))
         except (OSError, ValueError) as error:
@@ -72,7 +72,7 @@ class Checkpoints:
         saved = self._manager.restore(
             step, args=ocp.args.Composite(**items, sums=ocp.args.JsonRestore())
         )
-        if any(_checksum(saved[name]) != saved["sums"][name] for name in like):
+        if any(checksum(saved[name]) != saved["sums"][name] for name in like):
             raise ValueError("its checksum does not match")
         return {name: saved[name] for name in like}
 
@@ -92,7 +92,7 @@ def _filled(tree: dict[str, Tree]) -> dict[str, Tree]:
     return {name: part for name, part in tree.items() if jax.tree.leaves(part)}
 
 
-def _checksum(tree: Tree) -> int:
+def checksum(tree: Tree) -> int:
     """Sums the bits of every element, which gives the same under any sharding."""
     total = 0
     for array in jax.tree.leaves(tree):

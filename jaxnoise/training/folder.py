@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import jax
@@ -24,9 +24,16 @@ FREE_KEYS = {"name", "note", "checkpoint_minutes", "shard_parameters", "report"}
 _OWN_FILES = (
     *("checkpoints", "auto", "model", "metrics.jsonl", "summary.json", "report.html", "audit.json"),
     *("label_issues.csv", "model.json", "preprocessing.json", "generations.jsonl"),
-    *("evidence.npz", "predictions.npz"),
+    *("evidence.npz", "predictions.npz", "row_checksums.bin"),
 )
 _PACKAGES = ("jaxnoise", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+
+class Fingerprints(NamedTuple):
+    """Digests of what a run depends on but does not save. `config.json` has them by these names."""
+
+    data_fingerprint: str
+    frozen_fingerprint: int | None = None
 
 
 class RunFolder:
@@ -89,7 +96,7 @@ class RunFolder:
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
         self.write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
 
-    def check(self, config: configs.Settings, fingerprint: str | None = None) -> None:
+    def check(self, config: configs.Settings, fingerprints: Fingerprints | None = None) -> None:
         """Refuses a folder that holds anything but this same run."""
         if not any((self.path / name).exists() for name in ("config.json", *_OWN_FILES)):
             return
@@ -99,8 +106,8 @@ class RunFolder:
             for key, value in configs.flatten(config).items()
             if value != saved[key] and key not in FREE_KEYS
         ]
-        if not changes and fingerprint not in (None, self.record()["data_fingerprint"]):
-            changes = ["the contents of its data"]
+        if not changes and fingerprints:
+            changes = _changed_inputs(self.record(), fingerprints)
         if changes:
             raise UserError(
                 f"{self.path} holds a run that differs in {', '.join(changes)}.\n"
@@ -108,16 +115,16 @@ class RunFolder:
             )
 
     @contextlib.contextmanager
-    def claim(self, config: configs.Settings, fingerprint: str) -> Iterator[None]:
+    def claim(self, config: configs.Settings, fingerprints: Fingerprints) -> Iterator[None]:
         """Starts or reopens the run, and keeps other runs out of a local folder meanwhile."""
         with contextlib.ExitStack() as stack:
             if self.local and jax.process_index() == 0 and self.summary() is None:
                 self._lock(stack)
-            self.check(config, fingerprint)
+            self.check(config, fingerprints)
             new = not (self.path / "config.json").exists()
             barrier()  # No process may see a folder that the first has only begun.
             if new:
-                self.write_json("config.json", _record(config, fingerprint))
+                self.write_json("config.json", _record(config, fingerprints))
             barrier()
             yield
 
@@ -137,11 +144,20 @@ def _sections() -> set[str]:
     return {key.partition(".")[0] for key in configs.DEFAULTS}
 
 
-def _record(config: configs.Settings, fingerprint: str) -> dict[str, Any]:
+def _changed_inputs(record: dict[str, Any], fingerprints: Fingerprints) -> list[str]:
+    causes = "the contents of its data", "the weights of its base model"
+    return [
+        cause
+        for cause, (key, value) in zip(causes, fingerprints._asdict().items(), strict=True)
+        if record.get(key, value) != value  # Release 0.1.0 recorded the data alone.
+    ]
+
+
+def _record(config: configs.Settings, fingerprints: Fingerprints) -> dict[str, Any]:
     return {
         **configs.resolve(config).to_dict(),
         "format_version": FORMAT_VERSION,
-        "data_fingerprint": fingerprint,
+        **fingerprints._asdict(),
         "versions": {name: importlib.metadata.version(name) for name in _PACKAGES},
     }
 

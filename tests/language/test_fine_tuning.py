@@ -1,13 +1,16 @@
 import json
+import shutil
 import signal
 
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from jaxnoise import config, losses, mesh, papers, reports
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.experiment.language import build
+from jaxnoise.experiment.run import check
 from jaxnoise.models import hub, language
 from jaxnoise.papers.language import TASKS
 from jaxnoise.tasks.language.task import FineTuning
@@ -60,6 +63,23 @@ def test_lora_learns_across_an_interruption_and_its_export_answers_alike(
     after = hub.read_weights(tmp_path / "model")
     changed = {name for name in before if (before[name] != after[name]).any()}
     assert changed == {name for name in before if "_proj" in name}
+
+
+def test_adapters_do_not_resume_on_another_base_model(settings, tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise Interrupted("Stopped")
+
+    base = shutil.copytree(settings["model.name"], tmp_path / "base")
+    run = settings | {"model.name": str(base), "language.lora_rank": 2}
+    monkeypatch.setattr("jaxnoise.experiment.fitting.fit", interrupted)
+    with pytest.raises(Interrupted):
+        train(run, tmp_path / "run", devices=ONE)
+    check(run | {"shard_parameters": True}, tmp_path / "run")
+    weights = hub.read_weights(base)
+    weights["model.norm.weight"] = weights["model.norm.weight"] + 0.01
+    safetensors.numpy.save_file(weights, base / "model.safetensors")
+    with pytest.raises(UserError, match="differs in the weights of its base model"):
+        train(run, tmp_path / "run", devices=ONE)
 
 
 def test_the_loss_covers_each_response_token_once(settings):
