@@ -71,15 +71,16 @@ def images(tmp_path):
     }
 
 
-@pytest.mark.parametrize("kind", ["resident", "streamed", "language"])
+@pytest.mark.parametrize("kind", ["resident", "streamed", "language", "lora"])
 def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
     settings, prelude = {**images, "data.augment": "crop_flip"}, ""
     if kind == "streamed":
         settings, prelude = {**images, "data.augment": "webvision", "model.name": "mlp"}, STREAMING
         monkeypatch.setattr("jaxnoise.data.pictures.MEMORY_LIMIT", 0)
-    if kind == "language":
+    if text := kind in ("language", "lora"):
         sgd = {"optimizer.name": "sgd", "shard_parameters": True, "epochs": 1}
         settings = {**language_fixtures.tiny_run(tmp_path), **sgd}
+        settings["language.lora_rank"] = 4 if kind == "lora" else 0
     one, two = tmp_path / "one", tmp_path / "two"
     command = [ROOT / "launch/local.sh", "2", *arguments(settings, two, prelude)]
     done = subprocess.run(command, env=cluster_environment(), capture_output=True, text=True)
@@ -88,7 +89,9 @@ def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
     train(settings, one)
     chex.assert_trees_all_close(weights(one), weights(two), atol=1e-5)
     assert curves(two) == [pytest.approx(line, abs=1e-4) for line in curves(one)]
-    if kind != "language":
+    first, second = (RunFolder(run).record()["frozen_fingerprint"] for run in (one, two))
+    assert first == second and (first is not None) == (kind == "lora")
+    if not text:
         assert scores(two) == pytest.approx(scores(one), abs=1e-3)
 
 
