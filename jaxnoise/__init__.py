@@ -3,3 +3,4 @@
 from jaxnoise import audit, labels, losses, noise, theory
 
 __all__ = ["audit", "labels", "losses", "noise", "theory"]
+__version__ = "0.1.0"
