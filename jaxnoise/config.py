@@ -5,13 +5,13 @@ import math
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from jaxnoise.errors import UserError, gist
 
-Settings: TypeAlias = ConfigDict | Mapping[str, Any]
+type Settings = ConfigDict | Mapping[str, Any]
 
 # docs/training.md explains each key. A default also fixes its key's type.
 DEFAULTS: dict[str, Any] = {

@@ -1,5 +1,7 @@
 """The errors that commands show without a traceback."""
 
+import importlib.util
+
 
 class UserError(ValueError):
     """A problem that the user can mend. Its message names the cause and the remedy."""
@@ -14,3 +16,9 @@ class Interrupted(KeyboardInterrupt):
 def gist(error: Exception) -> str:
     """Returns another library's message as one short line, to quote in a `UserError`."""
     return " ".join(str(error).split())[:300] or type(error).__name__
+
+
+def require_python_3_14(module: str, feature: str) -> None:
+    """Refuses a feature whose library is missing because it has no build for Python 3.15."""
+    if importlib.util.find_spec(module) is None:
+        raise UserError(f"{feature} takes Python 3.14, for {module}. Install jaxnoise there.")

@@ -1,5 +1,6 @@
 """Where arrays live: one mesh axis over every device of every process."""
 
+import collections
 import functools
 import math
 from typing import Any
@@ -25,6 +26,14 @@ def create(devices: list[jax.Device] | None = None) -> Mesh:
 def size() -> int:
     """Returns the number of devices in the current mesh."""
     return jax.sharding.get_abstract_mesh().size
+
+
+def describe() -> str:
+    """Names the current mesh's devices, such as `8 × NVIDIA H100 in 2 processes`."""
+    kinds = collections.Counter(device.device_kind for device in jax.sharding.get_mesh().devices)
+    devices = " and ".join(f"{count} × {kind}" for kind, count in kinds.items())
+    processes = jax.process_count()
+    return devices if processes == 1 else f"{devices} in {processes} processes"
 
 
 def layout(tree: Tree, sharded: bool) -> Tree:

@@ -7,6 +7,7 @@ import inspect
 import operator
 import pkgutil
 import re
+import sys
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
@@ -17,6 +18,13 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 50
 
 Names = Mapping[str, Callable[..., Any]]
+
+# A user's annotations may name what is imported only under TYPE_CHECKING.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+    _UNEVALUATED["annotation_format"] = annotationlib.Format.FORWARDREF
 
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -129,5 +137,5 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
         rest = _parameters(function.func)[len(function.args) :]
         return [name for name in rest if name not in function.keywords]
     if inspect.isclass(function):  # The metaclass of nnx.Module hides its signature.
-        return list(inspect.signature(function.__init__).parameters)[1:]
-    return list(inspect.signature(function).parameters)
+        return _parameters(function.__init__)[1:]
+    return list(inspect.signature(function, **_UNEVALUATED).parameters)

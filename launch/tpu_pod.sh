@@ -42,8 +42,8 @@ install() {
   call git -C "$(dirname "$0")/.." archive --output "$archive" HEAD &&
     tpu scp "$archive" "$TPU_NAME:jaxnoise.tar" --worker=all &&
     on_all_workers "mkdir -p jaxnoise && tar -xf jaxnoise.tar -C jaxnoise && cd jaxnoise &&
-      python3 -m pip install --quiet uv && python3 -m uv venv --allow-existing --python 3.12 &&
-      python3 -m uv pip install --python .venv -r requirements.txt -e . 'jax[tpu]'"
+      python3 -m pip install --quiet uv && python3 -m uv venv --allow-existing --python 3.14 &&
+      python3 -m uv pip install --python .venv -r requirements.txt -e '.[tpu]'"
 }
 
 run() {

@@ -1,7 +1,6 @@
 """Sets of duplicates, which must stay on one side of a split."""
 
 import hashlib
-import os
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,7 +50,7 @@ def _digests(inputs: np.ndarray | Pictures) -> Iterator[bytes]:
         image = inputs[row].convert("RGB")
         return _digest(repr(image.size).encode() + image.tobytes())
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor() as pool:
         for start in range(0, len(inputs), _CHUNK):
             yield from pool.map(digest_picture, range(start, min(start + _CHUNK, len(inputs))))
 

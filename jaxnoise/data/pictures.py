@@ -111,7 +111,7 @@ def to_array(pictures: Pictures, shape: Shape) -> np.ndarray:
     if shape[0] * shape[1] <= 64 * 64:
         list(map(fill, range(len(images))))
     else:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             list(pool.map(fill, range(len(images))))
     return images
 

@@ -12,7 +12,7 @@ from etils import epath
 from jaxnoise import spelling
 from jaxnoise.data import arrays, classes, folders, pictures, tables, web_images
 from jaxnoise.data.dataset import Dataset, Pictures, Split
-from jaxnoise.errors import UserError
+from jaxnoise.errors import UserError, require_python_3_14
 
 _FILE_SUFFIXES = (".npz", ".npy", ".csv", ".tsv", ".jsonl", ".json", ".txt", ".gz", ".zip")
 
@@ -111,6 +111,8 @@ def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | Non
     elif source.lower().endswith(_FILE_SUFFIXES) or re.match(r"[./~]|\w+://", source):
         raise UserError(f"There is no file or folder {source}. Check the path.")
     else:
+        feature = f"There is no file or folder {source}, and reading a TFDS data set"
+        require_python_3_14("tensorflow_datasets", feature)
         from jaxnoise.data import tfds_sets
 
         dataset, shape = tfds_sets.from_name(source)
@@ -129,6 +131,7 @@ def _read_path(path: epath.Path, held_out: bool) -> tuple[Dataset, pictures.Shap
     if not path.is_dir():
         return arrays.from_npz(path, held_out=held_out), None
     if (path / "dataset_info.json").exists():
+        require_python_3_14("tensorflow_datasets", f"Reading the TFDS data set in {path}")
         from jaxnoise.data import tfds_sets
 
         return tfds_sets.from_directory(path)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxnoise.data.augment import Augmentation
 from jaxnoise.data.dataset import Pictures
 from jaxnoise.data.pictures import pixels
-from jaxnoise.errors import UserError
+from jaxnoise.errors import UserError, require_python_3_14
 
 _BATCHES_AHEAD = 2
 _MAX_THREADS = 64
@@ -31,6 +31,7 @@ def batches(
       seed: With the row, it fixes a training crop, so it should include the epoch. None gives
         the evaluation crop.
     """
+    require_python_3_14("grain", "Streaming images that do not fit in memory")
     import grain
 
     def read(row: int) -> np.ndarray | UserError:
@@ -48,7 +49,7 @@ def batches(
         return
     ahead = _BATCHES_AHEAD * rows.shape[1]
     # Pillow decodes and resizes outside the interpreter lock, so threads are enough.
-    threads = min(2 * (os.cpu_count() or 1), _MAX_THREADS, ahead)
+    threads = min(2 * (os.process_cpu_count() or 1), _MAX_THREADS, ahead)
     iterator = iter(
         grain.MapDataset.source(rows.reshape(-1))
         .map(read)

@@ -77,7 +77,7 @@ def _prepare(builder: Any) -> None:
 
 
 def _needs_tensorflow(name: str) -> UserError:
-    return UserError(f"Preparing {name} needs TensorFlow, once: pip install 'jaxnoise[prepare]'")
+    return UserError(f"Preparing {name} needs TensorFlow. In a clone: pip install '.[prepare]'")
 
 
 def _fields(builder: Any) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from etils import epath
 
@@ -12,7 +12,6 @@ from jaxnoise.experiment.blueprint import Blueprint
 from jaxnoise.training.folder import RunFolder
 
 Path = str | os.PathLike[str]
-T = TypeVar("T")
 
 
 class FinishedRun:
@@ -40,7 +39,7 @@ class FinishedRun:
         if (self.path / Preprocessing.FILE).exists():
             self.preprocessing = self.read(Preprocessing.FILE, Preprocessing.from_json)
 
-    def read(self, name: str, parse: Callable[[bytes], T]) -> T:
+    def read[T](self, name: str, parse: Callable[[bytes], T]) -> T:
         """Returns one of the run's files, parsed."""
         try:
             return parse((self.path / name).read_bytes())

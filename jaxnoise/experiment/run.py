@@ -44,6 +44,7 @@ def train(
     folder = RunFolder(workdir or Path("runs", config.name))
     folder.check(config)
     with jax.set_mesh(mesh.create(devices)):
+        say(f"Running on {mesh.describe()}.")
         task, introduction = _build(config, load)
         with folder.claim(config, _fingerprints(task)):
             # A finished run is left as it is: its user may have edited label_issues.csv.

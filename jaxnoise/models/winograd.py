@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental.xla_metadata import set_xla_metadata
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -38,15 +37,13 @@ def _blocks(x: Array, halo: int) -> Array:
     windows = np.lib.stride_tricks.sliding_window_view(pixels, (size, size))[::4, ::4]
     rows = windows.transpose(2, 3, 0, 1).ravel()
 
-    @jax.jit
+    # Inlined early, XLA fuses the layers before into the gather and the loop no longer vectorizes,
+    # which doubles the time of a step. An optimization barrier does not prevent that on a CPU.
+    @jax.jit(inline=jax.Inline.XLA_LATE)
     def gather(x: Array) -> Array:
         return x.reshape(outside, *x.shape[2:]).at[rows].get(mode="fill", fill_value=0)
 
-    # Inlined, XLA fuses the layers before into the gather and the loop no longer vectorizes,
-    # which doubles the time of a step. An optimization barrier does not prevent that on a CPU.
-    with set_xla_metadata(inlineable="false"):
-        blocks = gather(x)
-    return blocks.reshape(size * size, -1, channels)
+    return gather(x).reshape(size * size, -1, channels)
 
 
 def _filter(patches: Array, kernel: Array, shape: tuple[int, ...]) -> Array:

@@ -76,7 +76,7 @@ def maps(features: np.ndarray, methods: list[str]) -> dict[str, np.ndarray]:
     if missing := [name for name in methods if name not in installed()]:
         raise UserError(
             f"Cannot draw {missing[0]!r}. Use {', '.join(installed())}; "
-            "umap needs pip install 'jaxnoise[umap]'."
+            "umap needs pip install '.[umap]' in a clone."
         )
     pca = PCA(min(_COMPONENTS, *features.shape), random_state=0)
     reduced = pca.fit_transform(features.astype(np.float64))

@@ -3,14 +3,13 @@
 import os
 import urllib.parse
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from jaxnoise.errors import UserError
 from jaxnoise.reports import curves, metrics, page
 from jaxnoise.reports.tables import Table
 
 Row = Mapping[str, Any]
-T = TypeVar("T")
 
 
 def sweep_page(
@@ -89,7 +88,7 @@ def _lines(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(row["row"] for row in rows if row["chosen"]))
 
 
-def _grouped(
+def _grouped[T](
     rows: Sequence[Row], metric: str, value: Callable[[Row], T]
 ) -> dict[str, dict[str, list[T]]]:
     groups: dict[str, dict[str, list[T]]] = {}

@@ -1,7 +1,6 @@
 """From a noise matrix to the hyperparameter that just tolerates it."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -11,14 +10,12 @@ from jaxnoise.theory._noise import summarize
 from jaxnoise.theory._slopes import variation_ratio
 from jaxnoise.theory._tolerance import judge
 
-Member = TypeVar("Member", bound=Loss)
-
 # Useful values crowd just above 0 (vce) or just above 1 (vel, vmse).
 _CANDIDATES = np.union1d(8.0 ** np.arange(-7, 1), 1 + 8.0 ** np.arange(-7, 10)).tolist()
 _MARGIN = 1e-4
 
 
-def calibrate(
+def calibrate[Member: Loss](
     family: Callable[[float], Member], matrix: ArrayLike, max_ratio: float = 100.0
 ) -> Member:
     """The member of a family of losses that is just inside `tolerance`'s guarantee.

@@ -12,6 +12,7 @@ import filelock
 import jax
 from etils import epath
 
+from jaxnoise import __version__
 from jaxnoise import config as configs
 from jaxnoise.errors import UserError
 from jaxnoise.mesh import barrier
@@ -26,7 +27,7 @@ _OWN_FILES = (
     *("label_issues.csv", "model.json", "preprocessing.json", "generations.jsonl"),
     *("evidence.npz", "predictions.npz", "row_checksums.bin"),
 )
-_PACKAGES = ("jaxnoise", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+_PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 class Fingerprints(NamedTuple):
@@ -154,11 +155,12 @@ def _changed_inputs(record: dict[str, Any], fingerprints: Fingerprints) -> list[
 
 
 def _record(config: configs.Settings, fingerprints: Fingerprints) -> dict[str, Any]:
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         **configs.resolve(config).to_dict(),
         "format_version": FORMAT_VERSION,
         **fingerprints._asdict(),
-        "versions": {name: importlib.metadata.version(name) for name in _PACKAGES},
+        "versions": {"jaxnoise": __version__, **versions},
     }
 
 

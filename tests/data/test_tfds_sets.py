@@ -24,7 +24,7 @@ COUNTS = {"train": 60, "validation": 6, "test": 3}
 @pytest.fixture(scope="session")
 def tfds():
     """TFDS, with a data set shaped like CIFAR whose examples need no download."""
-    import tensorflow_datasets as tfds
+    tfds = pytest.importorskip("tensorflow_datasets")
 
     class ToyShades(tfds.core.GeneratorBasedBuilder):
         VERSION = tfds.core.Version("1.0.0")
@@ -121,7 +121,7 @@ def test_a_shuffled_sharded_pipeline_keeps_each_noisy_label(data_dir, tfds):
 def test_preparing_without_tensorflow_names_the_install_command(tfds, tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     pretend_tensorflow(monkeypatch, False)
-    with pytest.raises(UserError, match=r"pip install 'jaxnoise\[prepare\]'$"):
+    with pytest.raises(UserError, match=r"pip install '\.\[prepare\]'"):
         load("toy_shades")
 
 

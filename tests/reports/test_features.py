@@ -41,5 +41,5 @@ def test_maps_keep_classes_apart(method):
 
 def test_umap_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "umap", None)
-    with pytest.raises(UserError, match=r"jaxnoise\[umap\]"):
+    with pytest.raises(UserError, match=r"\.\[umap\]"):
         features.maps(POINTS, ["umap"])
