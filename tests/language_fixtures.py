@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-import tokenizers
 
 TEMPLATE = (
     "{% for message in messages %}<|start|>{{ message.role[0] }}:{{ message.content }}<|end|>\n"
@@ -17,14 +16,7 @@ COLOURS = {"a": "red", "b": "blue", "c": "green"}
 def tiny_model(folder: Path, **changes) -> Path:
     """Writes a two-layer Llama whose tokens are bytes. `changes` go into its config.json."""
     folder.mkdir(parents=True, exist_ok=True)
-    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = tokenizers.Tokenizer(
-        tokenizers.models.BPE({c: i for i, c in enumerate(alphabet)}, [])
-    )
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = tokenizers.decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<|start|>", "<|end|>"])
-    tokenizer.save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(json.dumps(_byte_tokenizer()))
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "eos_token": "<|end|>",
@@ -46,6 +38,25 @@ def tiny_model(folder: Path, **changes) -> Path:
     (folder / "config.json").write_text(json.dumps(config))
     safetensors.numpy.save_file(_weights(config), folder / "model.safetensors", {"format": "pt"})
     return folder
+
+
+def _byte_tokenizer():
+    """The content of tokenizer.json, written out as each version of tokenizers builds its own."""
+    # GPT-2's alphabet: the printable bytes stand for themselves, and the rest follow from 256.
+    alphabet = map(chr, [*range(33, 127), *range(161, 173), *range(174, 324)])
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": 256, "content": "<|start|>", "special": True, **flags},
+            {"id": 257, "content": "<|end|>", "special": True, **flags},
+        ],
+        "pre_tokenizer": byte_level,
+        "post_processor": None,
+        "decoder": byte_level,
+        "model": {"type": "BPE", "vocab": {c: i for i, c in enumerate(alphabet)}, "merges": []},
+    }
 
 
 def _weights(config):

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
+from jaxnoise.models.tokenizer import Tokenizer
 
 MAX_TOKENS = 256
 
@@ -39,7 +40,7 @@ def embedder(source: str) -> Callable[[Sequence[str]], np.ndarray]:
 
     def embed(texts: Sequence[str]) -> np.ndarray:
         clipped = [text[: 50 * MAX_TOKENS] for text in texts]
-        tokens = [encoding.ids for encoding in tokenizer.encode_batch(clipped)]
+        tokens = tokenizer.encode(clipped, add_special_tokens=True)
         padded = _LENGTHS[np.searchsorted(_LENGTHS, [len(ids) for ids in tokens])]
         vectors = np.zeros((len(texts), config["hidden_size"]), np.float32)
         for length in np.unique(padded):
@@ -65,20 +66,15 @@ def _current_name(name: str) -> str:
 
 
 def _read_files(folder: Path, source: str) -> tuple[dict[str, Any], Any]:
-    from tokenizers import Tokenizer
-
     example = "Use a model such as sentence-transformers/all-MiniLM-L6-v2."
     try:
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    except Exception as error:  # The tokenizers package raises nothing narrower.
-        raise UserError(f"{source} needs config.json and tokenizer.json. {example}") from error
+    except (OSError, ValueError) as error:
+        raise UserError(f"{source} needs config.json. {example}") from error
     positions = config.get("position_embedding_type", "absolute")
     if (config.get("model_type"), config.get("hidden_act"), positions) != _SUPPORTED:
         raise UserError(f"{source} is not a plain BERT encoder. {example}")
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(min(MAX_TOKENS, config["max_position_embeddings"]))
-    return config, tokenizer
+    return config, Tokenizer(folder, min(MAX_TOKENS, config["max_position_embeddings"]))
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

@@ -41,25 +41,22 @@ def test_a_text_model_replaces_the_words(tmp_path):
 
 
 def test_other_architectures_are_refused(tmp_path):
-    from tokenizers import Tokenizer, models
-
-    (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
-    with pytest.raises(UserError, match=r"needs config\.json and tokenizer\.json"):
+    with pytest.raises(UserError, match=r"needs config\.json"):
         sentences.embedder(str(tmp_path))
-    Tokenizer(models.WordPiece()).save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "config.json").write_text('{"model_type": "mpnet"}')
     with pytest.raises(UserError, match="not a plain BERT"):
         sentences.embedder(str(tmp_path))
 
 
 def test_the_original_names_of_norms_are_read(tmp_path):
     from safetensors.numpy import save_file
-    from tokenizers import Tokenizer, models
 
     config = {"model_type": "bert", "hidden_act": "gelu", "layer_norm_eps": 1e-12}
     config |= {"num_hidden_layers": 0, "num_attention_heads": 1}
     config |= {"hidden_size": 2, "max_position_embeddings": 16}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    Tokenizer(models.WordLevel({"a": 0}, "a")).save(str(tmp_path / "tokenizer.json"))
+    words = {"type": "WordLevel", "vocab": {"a": 0}, "unk_token": "a"}
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"version": "1.0", "model": words}))
     weights = {
         "word_embeddings.weight": [[1, -1]],
         "position_embeddings.weight": np.zeros((16, 2)),

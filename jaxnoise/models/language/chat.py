@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxnoise.errors import UserError
 from jaxnoise.models.language.architecture import read_settings
+from jaxnoise.models.tokenizer import Tokenizer
 
 # For base models, which come without a template.
 PLAIN_TEMPLATE = (
@@ -37,8 +38,7 @@ class Chat:
         """Reads the tokenizer in `folder`. `system` replaces the template's own system prompt."""
         settings = read_settings(folder / "special_tokens_map.json")
         settings |= read_settings(folder / "tokenizer_config.json")
-        self._tokenizer, self._plain = _tokenizer(folder), _tokenizer(folder)
-        self._plain.encode_special_tokens = True
+        self._tokenizer, self._plain = Tokenizer(folder), Tokenizer(folder, literal=True)
         self._source = _template_source(folder, settings)
         self._template: Any = None
         self._system = [{"role": "system", "content": system}] if system else []
@@ -47,32 +47,31 @@ class Chat:
             for key, value in settings.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        controls = [re.escape(token.content) for token in added if token.special]
+        controls = map(re.escape, self._tokenizer.special_tokens)
         self._control = re.compile("|".join(controls) or "(?!)")
         closing = self._render("?", _MARK).partition(_MARK)[2] + self._names.get("eos_token", "")
         if not (end := self._control.search(closing)):
             raise UserError(f"The tokenizer in {folder} has no eos_token to end a response with.")
-        self.end: int = self._tokenizer.token_to_id(end[0])
+        self.end: int = self._tokenizer.special_tokens[end[0]]
         others = read_settings(folder / "generation_config.json").get("eos_token_id") or []
         self.stops: tuple[int, ...] = tuple(sorted({self.end, *np.ravel(others).tolist()}))
 
     def prompts(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Returns each prompt's tokens, up to where the response begins."""
-        encoded = _encode(self._tokenizer, [self._render(text) for text in texts])
+        encoded = self._tokenizer.encode([self._render(text) for text in texts])
         for index, text in enumerate(texts):
             if self._control.search(text):
-                before, after = _encode(self._tokenizer, self._render(_MARK).split(_MARK, 1))
-                encoded[index] = np.concatenate([before, *_encode(self._plain, [text]), after])
+                before, after = self._tokenizer.encode(self._render(_MARK).split(_MARK, 1))
+                encoded[index] = np.concatenate([before, *self._plain.encode([text]), after])
         return encoded
 
     def responses(self, texts: Sequence[str]) -> list[np.ndarray]:
         """Returns each response's tokens, with the one that ends it."""
-        return [np.append(tokens, np.int32(self.end)) for tokens in _encode(self._plain, texts)]
+        return [np.append(tokens, np.int32(self.end)) for tokens in self._plain.encode(texts)]
 
     def decode(self, tokens: Sequence[int] | np.ndarray) -> str:
         """Returns the text of tokens, without control tokens."""
-        return self._tokenizer.decode(np.asarray(tokens).tolist())
+        return self._tokenizer.decode(tokens)
 
     def _render(self, prompt: str, response: str | None = None) -> str:
         import jinja2.sandbox
@@ -104,21 +103,6 @@ def _refuse(reason: str) -> NoReturn:
     raise ValueError(reason)
 
 
-def _tokenizer(folder: Path) -> Any:
-    import tokenizers
-
-    try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    except Exception as error:  # The library raises nothing narrower.
-        raise UserError(
-            f"Cannot read {folder / 'tokenizer.json'}: {error}. "
-            "AutoTokenizer's save_pretrained writes that file."
-        ) from error
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer
-
-
 def _template_source(folder: Path, settings: dict[str, Any]) -> str:
     if (file := folder / "chat_template.jinja").exists():
         return file.read_text(encoding="utf-8")
@@ -126,8 +110,3 @@ def _template_source(folder: Path, settings: dict[str, Any]) -> str:
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return template or PLAIN_TEMPLATE
-
-
-def _encode(tokenizer: Any, texts: Sequence[str]) -> list[np.ndarray]:
-    encodings = tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)
-    return [np.array(encoding.ids, np.int32) for encoding in encodings]
