@@ -29,9 +29,10 @@ from benchmarks.audit_data import cifar10_features
 from jaxnoise import config as configs
 from jaxnoise import mesh
 from jaxnoise.data import sources, tables
-from jaxnoise.experiment import classification, fitting
+from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.classification.task import Classification
 from jaxnoise.train import train
+from jaxnoise.training import fitting
 from jaxnoise.training.folder import RunFolder
 
 HOME = Path("runs/audit")

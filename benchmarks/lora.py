@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks import timing
 from jaxnoise import config as configs
 from jaxnoise import mesh
-from jaxnoise.experiment.language import build
-from jaxnoise.tasks import batching
+from jaxnoise.data import batching
+from jaxnoise.tasks.language.build import build
 from jaxnoise.training import step
 from jaxnoise.training.optimizer import Optimizer
 

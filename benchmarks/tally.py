@@ -13,7 +13,7 @@ from benchmarks import timing
 from jaxnoise import config as configs
 from jaxnoise import mesh
 from jaxnoise.data import sources
-from jaxnoise.experiment import classification
+from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.classification.objective import ClassificationObjective
 from jaxnoise.tasks.classification.task import Classification
 from jaxnoise.training import step

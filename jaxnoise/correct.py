@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxnoise import command
-from jaxnoise.experiment.correction import correct
+from jaxnoise.tasks.classification.correction import correct
 
 __all__ = ["correct", "main"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxnoise import command, runtime
-from jaxnoise.experiment.prediction import Predictions, check_output, predict
+from jaxnoise.tasks.classification.prediction import Predictions, check_output, predict
 
 __all__ = ["Predictions", "main", "predict"]
 

@@ -1,22 +1,136 @@
 """Trains one model. The same command resumes it. Override any setting with --config.KEY=VALUE."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
-from jaxnoise import command, config, runtime
-from jaxnoise.experiment.run import train
-from jaxnoise.training import cluster
+import jax
+from flax import nnx
+from ml_collections import ConfigDict
 
-__all__ = ["main", "train"]
+from jaxnoise import command, mesh, reports, runtime
+from jaxnoise import config as configs
+from jaxnoise.data import sources
+from jaxnoise.errors import UserError
+from jaxnoise.tasks.classification import auto
+from jaxnoise.tasks.classification import build as classification
+from jaxnoise.tasks.language import build as language
+from jaxnoise.training import checkpoints, cluster, fitting, loop
+from jaxnoise.training.folder import Fingerprints, RunFolder
+from jaxnoise.training.progress import say
+from jaxnoise.training.task import Task
+
+TASKS = {"classification": classification.build, "language": language.build}
+
+
+def train(
+    settings: configs.Settings,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    load: Callable[..., Any] = sources.load,
+    devices: list[jax.Device] | None = None,
+) -> dict[str, Any]:
+    """Trains, or resumes, and returns the run's summary.
+
+    Args:
+      settings: A config, or a mapping of the keys that differ from the defaults.
+      workdir: The run folder; by default `runs/NAME`.
+      load: Reads the data. A caller with many runs passes one that remembers.
+      devices: By default, all of them.
+
+    Raises:
+      UserError: Something that the message says how to mend.
+      Interrupted: A signal arrived, and the run has saved.
+    """
+    config = configs.resolve(settings)
+    folder = RunFolder(workdir or Path("runs", config.name))
+    folder.check(config)
+    with jax.set_mesh(mesh.create(devices)):
+        say(f"Running on {mesh.describe()}.")
+        task, introduction = _build(config, load)
+        with folder.claim(config, _fingerprints(task)):
+            # A finished run is left as it is: its user may have edited label_issues.csv.
+            if summary := folder.summary():
+                say("This run has already finished.")
+            else:
+                for line in filter(None, [*introduction, config.note]):
+                    say(line)
+                if auto.wanted(config):
+                    task, config = auto.plan(task, config, folder)
+                summary = _finish(task, fitting.fit(task, config, folder), config, folder)
+    for line in [*_headlines(summary, config.task), f"Results are in {folder.path}"]:
+        say(line)
+    return summary
+
+
+def check(
+    settings: configs.Settings,
+    workdir: str | os.PathLike[str],
+    *,
+    load: Callable[..., Any] = sources.load,
+) -> None:
+    """Raises what `train` would raise before its first step. Writes nothing."""
+    config = configs.resolve(settings)
+    with jax.set_mesh(mesh.create()):
+        RunFolder(workdir).check(config, _fingerprints(_build(config, load)[0]))
+
+
+def _build(config: ConfigDict, load: Callable[..., Any]) -> tuple[Any, list[str]]:
+    _check_batch(config.batch_size, config.microbatches)
+    return TASKS[config.task](config, load)
+
+
+def _fingerprints(task: Task) -> Fingerprints:
+    frozen = jax.tree.leaves(nnx.state(task.model, nnx.All(nnx.Param, nnx.Not(task.trainable))))
+    return Fingerprints(task.fingerprint, checkpoints.checksum(frozen) if frozen else None)
+
+
+def _check_batch(batch_size: int, microbatches: int) -> None:
+    parts = mesh.size() * microbatches
+    if batch_size % parts:
+        raise UserError(
+            f"A batch of {batch_size} does not split over {mesh.size()} devices and {microbatches} "
+            f"microbatches. Use --config.batch_size={-(-batch_size // parts) * parts}."
+        )
+
+
+def _finish(
+    task: Task, trained: loop.Trained, config: ConfigDict, folder: RunFolder
+) -> dict[str, Any]:
+    outcome = task.finish(trained.model, trained.memory)
+    summary = {**trained.metrics, "selected_on": config.select, **outcome.summary}
+    for name, content in outcome.files.items():
+        folder.write(name, content)
+    if config.report and jax.process_index() == 0:
+        folder.write("report.html", reports.run_page(folder, summary))
+    folder.write_json("summary.json", summary)
+    mesh.barrier()
+    for line in outcome.lines:
+        say(line)
+    return summary
+
+
+def _headlines(summary: dict[str, Any], task: str) -> list[str]:
+    last = summary["selected_on"] == "last"
+    when = "last epoch" if last else f"epoch {summary['epoch']}, chosen on validation"
+    held_out = "Accuracy on held-out given labels"
+    if task == "language":
+        held_out = "Next-token accuracy on held-out given responses"
+    names = {"validation_accuracy": held_out, "test_accuracy": "Test accuracy"}
+    return [f"{name}: {summary[key]:.2%} ({when})" for key, name in names.items() if key in summary]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = command.Parser("jaxnoise.train", __doc__)
-    parser.add_argument("--config", required=True, help=f"a file, or {', '.join(config.shipped())}")
+    parser.add_argument(
+        "--config", required=True, help=f"a file, or {', '.join(configs.shipped())}"
+    )
     parser.add_argument("--workdir", help="the run folder (default: runs/NAME)")
     with command.short_errors():
         arguments, overrides = parser.parse_with_overrides(argv)
         cluster.connect()
-        train(config.resolve(config.load(arguments.config), overrides), arguments.workdir)
+        train(configs.resolve(configs.load(arguments.config), overrides), arguments.workdir)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from etils import epath
 
-from jaxnoise import noise, spelling
+from jaxnoise import expressions, noise
 from jaxnoise.data import arrays, classes
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.data.human_labels import human_labels
@@ -50,7 +50,7 @@ def apply_noise(text: str, dataset: Dataset, key: jax.Array) -> Noisy:
     0.4
     """
     train = dataset.train
-    result = spelling.evaluate(
+    result = expressions.evaluate(
         text,
         NOISES,
         key=key,

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 from etils import epath
 
-from jaxnoise import spelling
+from jaxnoise import expressions
 from jaxnoise.data import arrays, classes, folders, pictures, tables, web_images
 from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError, require_python_3_14
@@ -148,7 +148,7 @@ def _is_function(source: str) -> bool:
 
 
 def _call(source: str, held_out: bool) -> Dataset:
-    result = spelling.evaluate(source, {})
+    result = expressions.evaluate(source, {})
     if isinstance(result, Mapping):
         name = source.partition("(")[0].rpartition(".")[2]
         return arrays.from_arrays(result, name, source, held_out=held_out)

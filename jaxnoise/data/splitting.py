@@ -1,44 +1,125 @@
-"""Divides rows so that duplicates stay together and each part gets its share of each class."""
+"""Samples, hold-out splits and folds: stratified by class, with duplicates kept together."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from jaxnoise.data import groups
-from jaxnoise.data.dataset import Split
+from jaxnoise.data.dataset import Pictures, Split
+from jaxnoise.errors import UserError
 
 # More copies than both of these are a common value rather than one item.
 _MOST_COPIES, _MOST_COPIES_SHARE = 10, 0.02
+_CHUNK = 1024
 
 
-def items(split: Split) -> np.ndarray:
+def fixed_sample(size: int, count: int) -> np.ndarray:
+    """Returns up to `count` of `size` rows, in order. Every run gets the same ones.
+
+    They are drawn at random because files are often sorted by class.
+    """
+    return np.sort(np.random.default_rng(0).permutation(size)[:count])
+
+
+def hold_out(groups: np.ndarray, labels: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Returns whether each row is held out. At least one group is, and at least one is not.
+
+    >>> labels = np.arange(100) % 5
+    >>> np.bincount(labels[hold_out(np.arange(100), labels, share=0.1, seed=0)]).tolist()
+    [2, 2, 2, 2, 2]
+    """
+    quantiles = _stratified_quantiles(groups, labels, seed)
+    held_out = quantiles <= max(share, quantiles.min())
+    if held_out.all():
+        raise UserError(
+            "No distinct example is left to train on. Add examples, give a data.test_source, or "
+            "lower data.validation_share."
+        )
+    return held_out
+
+
+def folds(groups: np.ndarray, labels: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Returns each row's fold for cross-validation, from 0 to `count - 1`."""
+    return (count * _stratified_quantiles(groups, labels, seed)).astype(np.int32)
+
+
+def _stratified_quantiles(groups: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """Lays the groups out over (0, 1), so that every interval has its share of each class."""
+    _, first_row, group_of_row, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    shuffled = np.random.default_rng(seed).permutation(len(sizes))
+    classes, sizes = labels[first_row][shuffled], sizes[shuffled]
+
+    # Spread each class's groups evenly over (0, 1).
+    class_sizes = np.bincount(classes, sizes)
+    class_starts = class_sizes.cumsum() - class_sizes
+    by_class = np.argsort(classes, kind="stable")
+    rank_in_class = np.empty(len(sizes))
+    rank_in_class[by_class] = _midpoints(sizes[by_class]) - class_starts[classes[by_class]]
+
+    # Then interleave the classes.
+    interleaved = np.argsort(rank_in_class / class_sizes[classes], kind="stable")
+    quantiles = np.empty(len(sizes))
+    quantiles[shuffled[interleaved]] = _midpoints(sizes[interleaved]) / len(groups)
+    return quantiles[group_of_row]
+
+
+def _midpoints(sizes: np.ndarray) -> np.ndarray:
+    return sizes.cumsum() - sizes / 2
+
+
+def duplicate_groups(split: Split) -> np.ndarray:
     """Returns a number per row that the rows of one item, such as its votes, share.
 
     They have the same name, or identical inputs that are not common. Labels play no part.
+    Pictures on disk are each read once.
     """
-    numbers = groups.identical(split.inputs)
-    common = np.bincount(numbers)[numbers] > max(_MOST_COPIES, _MOST_COPIES_SHARE * len(split))
-    numbers = np.where(common, len(split) + np.arange(len(split)), numbers)
-    return numbers if split.names is None else groups.joined(numbers, split.names)
+    groups = _numbered(_digests(split.inputs))
+    common = np.bincount(groups)[groups] > max(_MOST_COPIES, _MOST_COPIES_SHARE * len(split))
+    groups = np.where(common, len(split) + np.arange(len(split)), groups)
+    return groups if split.names is None else _merged_by_name(groups, split.names)
 
 
-def places(items: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
-    """Returns a place in (0, 1) per row; any interval of places is a fair sample of the rows.
+def _merged_by_name(groups: np.ndarray, names: np.ndarray) -> np.ndarray:
+    """Merges the groups that a name, or a chain of names, links.
 
-    >>> held_out = places(np.arange(100), np.arange(100) % 5, seed=0) < 0.1
-    >>> np.bincount(np.arange(100)[held_out] % 5).tolist()
-    [2, 2, 2, 2, 2]
+    >>> _merged_by_name(np.array([0, 1, 0, 2]), np.array(["a", "b", "c", "c"])).tolist()
+    [0, 1, 0, 0]
     """
-    _, first, item, sizes = np.unique(items, True, True, True)
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    classes, sizes = labels[first][order], sizes[order]
-    # Spread each class's items evenly over (0, 1), then interleave the classes.
-    by_class, totals = np.argsort(classes, kind="stable"), np.bincount(classes, sizes)
-    within = np.empty(len(sizes))
-    within[by_class] = _middles(sizes[by_class]) - (totals.cumsum() - totals)[classes[by_class]]
-    mixed = np.argsort(within / totals[classes], kind="stable")
-    place = np.empty(len(sizes))
-    place[order[mixed]] = _middles(sizes[mixed]) / len(items)
-    return place[item]
+    by_name = _numbered(names.tolist())
+    if by_name.max(initial=-1) + 1 == len(names):
+        return groups
+
+    from scipy import sparse
+
+    nodes = groups.max() + 1 + by_name
+    links = sparse.coo_array((np.ones(len(names), bool), (groups, nodes)), (nodes.max() + 1,) * 2)
+    _, components = sparse.csgraph.connected_components(links, directed=False)
+    return _numbered(components[groups].tolist())
 
 
-def _middles(sizes: np.ndarray) -> np.ndarray:
-    return sizes.cumsum() - sizes / 2
+def _numbered(keys: Iterable[Hashable]) -> np.ndarray:
+    numbers: dict[Hashable, int] = {}
+    return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
+
+
+def _digests(inputs: np.ndarray | Pictures) -> Iterator[bytes]:
+    if isinstance(inputs, np.ndarray):
+        for start in range(0, len(inputs), _CHUNK):
+            # Adding 0 turns -0.0 into 0.0.
+            yield from (_digest(row.tobytes()) for row in inputs[start : start + _CHUNK] + 0)
+        return
+
+    def digest_picture(row: int) -> bytes:
+        image = inputs[row].convert("RGB")
+        return _digest(repr(image.size).encode() + image.tobytes())
+
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(inputs), _CHUNK):
+            yield from pool.map(digest_picture, range(start, min(start + _CHUNK, len(inputs))))
+
+
+def _digest(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:15]

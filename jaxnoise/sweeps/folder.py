@@ -4,9 +4,9 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-import filelock
 import jax
 
+from jaxnoise import files
 from jaxnoise.errors import UserError
 from jaxnoise.sweeps.runs import Run
 from jaxnoise.training.folder import FORMAT_VERSION, RunFolder
@@ -50,12 +50,6 @@ class SweepFolder:
     @contextlib.contextmanager
     def gathering(self) -> Iterator[None]:
         """Makes machines take turns, so that the last to write has seen the others' runs."""
-        with contextlib.ExitStack() as stack:
-            if self._files.local:
-                try:
-                    self.path.mkdir(parents=True, exist_ok=True)
-                    stack.enter_context(filelock.FileLock(self.path / ".lock"))
-                except OSError as error:
-                    raise UserError(f"Cannot use {self.path}: {error}.") from error
+        with files.lock(self.path, wait=True):
             self._files.write_json(_MARKER, {"format_version": FORMAT_VERSION})
             yield

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from jaxnoise import spreadsheet
+from jaxnoise import files
 from jaxnoise.reports.metrics import main_accuracy
 from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.sweeps.runs import Run, spell
@@ -89,7 +89,7 @@ def rows(results: Sequence[Result]) -> list[dict[str, Any]]:
 
 def to_csv(results: Sequence[Result]) -> str:
     lines = rows(results)
-    return spreadsheet.to_csv(list(lines[0]), (line.values() for line in lines))
+    return files.to_csv(list(lines[0]), (line.values() for line in lines))
 
 
 def _grouped(results: Iterable[Result], key: Callable[[Result], Hashable]) -> dict[Any, Any]:

@@ -5,9 +5,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from jaxnoise import train as trainer
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import run as experiment
 from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.sweeps.runs import Run
 from jaxnoise.training.progress import say
@@ -40,7 +40,7 @@ def check(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
         if spellings <= seen:
             continue
         try:
-            experiment.check(run.settings, folder.of(run).path, load=load)
+            trainer.check(run.settings, folder.of(run).path, load=load)
         except UserError as error:
             raise UserError(f"Nothing was trained, because of {run}:\n{error}") from error
         except Exception:
@@ -57,7 +57,7 @@ def train(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
         say(f"\nRun {number} of {len(waiting)}: {run}")
         folder.forget_error(run)
         try:
-            experiment.train(run.settings, folder.of(run).path, load=load)
+            trainer.train(run.settings, folder.of(run).path, load=load)
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             text = str(error) if isinstance(error, UserError) else cause

@@ -3,16 +3,13 @@
 import contextlib
 import importlib.metadata
 import json
-import os
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 from etils import epath
 
-from jaxnoise import __version__
+from jaxnoise import __version__, files
 from jaxnoise import config as configs
 from jaxnoise.errors import UserError
 from jaxnoise.mesh import barrier
@@ -40,10 +37,9 @@ class Fingerprints(NamedTuple):
 class RunFolder:
     """A run's files, on a local disk or in a bucket. Only the first process writes."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    def __init__(self, path: files.PathLike) -> None:
         self.path = epath.Path(path)
-        self.local = "://" not in os.fspath(path)
-        if self.local:
+        if files.is_local(path):
             self.path = self.path.expanduser().resolve()
 
     def record(self) -> dict[str, Any]:
@@ -83,11 +79,9 @@ class RunFolder:
         """Replaces a file in one step."""
         if jax.process_index() != 0:
             return
-        if isinstance(content, str):  # An image's path need not be valid Unicode.
-            content = content.encode(errors="backslashreplace")
         file = self.path / name
         try:
-            _replace(file, content, self.local)
+            files.write_atomically(file, content)
         except OSError as error:
             raise UserError(f"Cannot write {file}: {error}. Mend that, then resume.") from error
 
@@ -119,8 +113,8 @@ class RunFolder:
     def claim(self, config: configs.Settings, fingerprints: Fingerprints) -> Iterator[None]:
         """Starts or reopens the run, and keeps other runs out of a local folder meanwhile."""
         with contextlib.ExitStack() as stack:
-            if self.local and jax.process_index() == 0 and self.summary() is None:
-                self._lock(stack)
+            if jax.process_index() == 0 and self.summary() is None:
+                stack.enter_context(files.lock(self.path, wait=False))
             self.check(config, fingerprints)
             new = not (self.path / "config.json").exists()
             barrier()  # No process may see a folder that the first has only begun.
@@ -128,17 +122,6 @@ class RunFolder:
                 self.write_json("config.json", _record(config, fingerprints))
             barrier()
             yield
-
-    def _lock(self, stack: contextlib.ExitStack) -> None:
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(self.path / ".lock", timeout=0))
-        except filelock.Timeout as error:
-            raise UserError(
-                f"Another run is using {self.path}. Stop it, or give another --workdir."
-            ) from error
-        except OSError as error:
-            raise UserError(f"Cannot use {self.path}: {error}. Give another --workdir.") from error
 
 
 def _sections() -> set[str]:
@@ -162,16 +145,3 @@ def _record(config: configs.Settings, fingerprints: Fingerprints) -> dict[str, A
         **fingerprints._asdict(),
         "versions": {"jaxnoise": __version__, **versions},
     }
-
-
-def _replace(file: epath.Path, content: bytes, local: bool) -> None:
-    if not local:  # A bucket shows an object only once it is whole.
-        file.write_bytes(content)
-        return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(file).with_name(f".{file.name}.draft")
-    with draft.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)

@@ -11,12 +11,12 @@ import numpy as np
 from jaxnoise import mesh
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.mesh import Tree
-from jaxnoise.tasks.task import Task
 from jaxnoise.training.checkpoints import Checkpoints
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.progress import Progress, say
 from jaxnoise.training.requests import Request, Requests
 from jaxnoise.training.step import Program, State, train_step
+from jaxnoise.training.task import Task
 
 History = list[dict[str, Any]]
 

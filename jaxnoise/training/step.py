@@ -11,8 +11,8 @@ from flax import nnx, struct
 
 from jaxnoise import mesh
 from jaxnoise.mesh import Tree
-from jaxnoise.tasks.task import Batch, Objective, Task
 from jaxnoise.training.optimizer import Optimizer
+from jaxnoise.training.task import Batch, Objective, Task
 
 
 class State(NamedTuple):

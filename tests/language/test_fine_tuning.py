@@ -9,12 +9,11 @@ import safetensors.numpy
 
 from jaxnoise import config, losses, mesh, papers, reports
 from jaxnoise.errors import Interrupted, UserError
-from jaxnoise.experiment.language import build
-from jaxnoise.experiment.run import check
 from jaxnoise.models import hub, language
 from jaxnoise.papers.language import TASKS
+from jaxnoise.tasks.language.build import build
 from jaxnoise.tasks.language.task import FineTuning
-from jaxnoise.train import train
+from jaxnoise.train import check, train
 from jaxnoise.training.folder import RunFolder
 from tests.language_fixtures import COLOURS, tiny_run, write_lines
 
@@ -71,7 +70,7 @@ def test_adapters_do_not_resume_on_another_base_model(settings, tmp_path, monkey
 
     base = shutil.copytree(settings["model.name"], tmp_path / "base")
     run = settings | {"model.name": str(base), "language.lora_rank": 2}
-    monkeypatch.setattr("jaxnoise.experiment.fitting.fit", interrupted)
+    monkeypatch.setattr("jaxnoise.training.fitting.fit", interrupted)
     with pytest.raises(Interrupted):
         train(run, tmp_path / "run", devices=ONE)
     check(run | {"shard_parameters": True}, tmp_path / "run")

@@ -6,10 +6,10 @@ from jaxnoise import config, papers
 from jaxnoise.data.corruption import apply_noise
 from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import losses
 from jaxnoise.papers import additive
 from jaxnoise.papers.variation_bounded import methods, recipes, tables
 from jaxnoise.sweeps import runs
+from jaxnoise.tasks.settings import build_loss
 
 IMAGE_TABLES = {**tables.TABLES, **additive.TABLES}
 
@@ -23,7 +23,7 @@ def test_every_combination_resolves_and_spells_a_loss():
     }
     spellings |= {cell.settings["loss"] for plan in IMAGE_TABLES.values() for cell in plan().cells}
     for spelling in spellings:
-        assert callable(losses.build(spelling, np.ones(10)))
+        assert callable(build_loss(spelling, np.ones(10)))
 
 
 @pytest.mark.parametrize("name", papers.TABLES)

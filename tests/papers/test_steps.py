@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from jaxnoise import config
-from jaxnoise.experiment.run import train
+from jaxnoise.train import train
 
 pytestmark = pytest.mark.slow
 

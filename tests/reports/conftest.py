@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxnoise import config
-from jaxnoise.tasks import evidence
+from jaxnoise.tasks.classification import evidence
 from jaxnoise.training.folder import Fingerprints, RunFolder
 
 

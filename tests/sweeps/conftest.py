@@ -21,7 +21,7 @@ def tiny(tmp_path):
 @pytest.fixture
 def fake_training(monkeypatch):
     """Replaces training with `outcome(settings) -> summary`, and lists the settings trained."""
-    from jaxnoise.experiment import run
+    from jaxnoise import train as run
     from jaxnoise.training.folder import RunFolder
 
     def install(outcome=lambda settings: {"test_accuracy": 0.5}):

@@ -8,9 +8,9 @@ import pytest
 
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
-from jaxnoise.experiment.run import train
 from jaxnoise.sweep import main, sweep
 from jaxnoise.sweeps.plan import cross
+from jaxnoise.train import train
 
 GUIDE = Path(__file__).parents[2] / "docs/extending.md"
 

@@ -8,7 +8,7 @@ import pytest
 from jaxnoise.data import sources, tables
 from jaxnoise.data.dataset import Split
 from jaxnoise.data.pictures import from_array
-from jaxnoise.data.splitting import items
+from jaxnoise.data.splitting import duplicate_groups
 from jaxnoise.data.tables import features
 from jaxnoise.errors import UserError
 
@@ -173,10 +173,16 @@ def test_slots_hold_tf_idf(load):
 
 def test_votes_on_one_item_form_a_group(load):
     columns = {"id": ["a", "b", "a", "", "", "c"], "x": [1, 2, 3, 4, 5, 2], "label": list("pqqpqp")}
-    assert items(load(columns).train).tolist() == [0, 1, 0, 2, 3, 1]
+    assert duplicate_groups(load(columns).train).tolist() == [0, 1, 0, 2, 3, 1]
 
 
 @pytest.mark.parametrize("form", [np.asarray, from_array])
 def test_identical_images_form_a_group(form):
     images = RNG.integers(256, size=(3, 4, 4, 3), dtype=np.uint8)[[0, 1, 0, 2, 1]]
-    assert items(Split(form(images), np.arange(5), np.arange(5))).tolist() == [0, 1, 0, 2, 1]
+    assert duplicate_groups(Split(form(images), np.arange(5), np.arange(5))).tolist() == [
+        0,
+        1,
+        0,
+        2,
+        1,
+    ]

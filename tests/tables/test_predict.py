@@ -14,7 +14,7 @@ from jaxnoise import config, correct, predict
 from jaxnoise.data import pictures
 from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError
-from jaxnoise.experiment.blueprint import Blueprint
+from jaxnoise.tasks.classification.blueprint import Blueprint
 from jaxnoise.train import train
 
 CLASSES = ["007", "=cmd()", "NA"]

@@ -3,7 +3,8 @@ import pytest
 
 from jaxnoise import config, mesh
 from jaxnoise.data import sources
-from jaxnoise.experiment import classification, language
+from jaxnoise.tasks.classification import build as classification
+from jaxnoise.tasks.language import build as language
 from jaxnoise.training import step
 from jaxnoise.training.optimizer import Optimizer
 from tests import language_fixtures

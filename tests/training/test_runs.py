@@ -12,9 +12,10 @@ import orbax.checkpoint as ocp
 import pytest
 
 from jaxnoise import config, mesh
+from jaxnoise import train as run
 from jaxnoise.data import sources
 from jaxnoise.errors import Interrupted, UserError
-from jaxnoise.experiment import classification, run
+from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.classification import task as tasks
 from jaxnoise.train import train
 from jaxnoise.training import loop, progress

@@ -13,9 +13,9 @@ from jax.sharding import PartitionSpec
 from jaxnoise import mesh
 from jaxnoise.data import stream
 from jaxnoise.data.augment import Augmentation
+from jaxnoise.data.batching import in_batches
 from jaxnoise.data.dataset import Pictures
 from jaxnoise.mesh import Tree
-from jaxnoise.tasks.batching import in_batches
 
 Inputs = np.ndarray | Pictures
 

@@ -10,7 +10,7 @@ from jaxnoise.audit import Tally
 from jaxnoise.data.augment import Augmentation
 from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
-from jaxnoise.tasks.task import Batch
+from jaxnoise.training.task import Batch
 
 
 class SoftLabels(NamedTuple):

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxnoise import audit
-from jaxnoise.tasks import evidence
+from jaxnoise.tasks.classification import evidence
 from jaxnoise.tasks.classification.review import Review
-from jaxnoise.tasks.task import Outcome
+from jaxnoise.training.task import Outcome
 
 if TYPE_CHECKING:
     from jaxnoise.tasks.classification.task import Classification

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from jaxnoise import spreadsheet
 from jaxnoise.data.dataset import Dataset
+from jaxnoise.files import to_csv
 
 _SUSPECTS, _PAIRS, _THUMBNAIL = 24, 10, (128, 128)
 
@@ -40,7 +40,7 @@ class Review(NamedTuple):
             columns["row"] = train.ids
         order = self._order()
         rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
-        return spreadsheet.to_csv(list(columns), rows)
+        return to_csv(list(columns), rows)
 
     def json(self, rate: float | None, per_class: list[dict[str, Any]]) -> bytes:
         names, flagged = self.dataset.class_names, self.flagged

@@ -13,16 +13,16 @@ from flax import nnx
 
 from jaxnoise import mesh
 from jaxnoise.audit import Issues, Tally
+from jaxnoise.data import batching
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
-from jaxnoise.tasks import batching
 from jaxnoise.tasks.classification import outcome
 from jaxnoise.tasks.classification.feed import Feed
 from jaxnoise.tasks.classification.objective import ClassificationObjective, SoftLabels
 from jaxnoise.tasks.classification.standardized import Standardized
-from jaxnoise.tasks.task import Outcome
 from jaxnoise.theory import Tolerance
+from jaxnoise.training.task import Outcome
 
 MAX_RESIDENT_BYTES = 2**31  # Larger arrays stay on the host, and go to the devices in batches.
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxnoise.data.language.examples import Example
 from jaxnoise.models.language import Chat, Decoder, generate
-from jaxnoise.tasks import evidence
+from jaxnoise.tasks.classification import evidence
 from jaxnoise.tasks.language.targets import Target
-from jaxnoise.tasks.task import Outcome
+from jaxnoise.training.task import Outcome
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxnoise import spelling
+from jaxnoise import expressions
 from jaxnoise.data.language.examples import Example
 from jaxnoise.errors import UserError
 from jaxnoise.tasks.language.targets import Target
@@ -19,8 +19,10 @@ def apply_noise(
     A user's function may declare `examples` and `seed`. `known` is the data's distinct responses,
     sorted.
     """
-    names: spelling.Names = {"none": none, "corrupt": corrupt}
-    given = spelling.evaluate(text, names, examples=examples, target=target, known=known, seed=seed)
+    names: expressions.Names = {"none": none, "corrupt": corrupt}
+    given = expressions.evaluate(
+        text, names, examples=examples, target=target, known=known, seed=seed
+    )
     if not isinstance(given, list) or [type(item) for item in given] != [str] * len(examples):
         raise UserError(f"{text[:200]} must return a list with one response for each example.")
     return given

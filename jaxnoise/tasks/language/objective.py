@@ -9,7 +9,7 @@ from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Decoder
 from jaxnoise.models.language.packing import Packed
 from jaxnoise.tasks.language.sequences import IGNORED
-from jaxnoise.tasks.task import Batch
+from jaxnoise.training.task import Batch
 
 
 @struct.dataclass

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from jaxnoise import mesh
+from jaxnoise.data import batching
 from jaxnoise.models.language import Chat, packing
-from jaxnoise.tasks import batching
 
 IGNORED = -1  # The label where nothing is learnt: in a prompt, or in padding.
 

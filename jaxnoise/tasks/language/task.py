@@ -10,13 +10,13 @@ import numpy as np
 from flax import nnx
 
 from jaxnoise import losses, mesh
+from jaxnoise.data import batching
 from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Adapter, Decoder
-from jaxnoise.tasks import batching
 from jaxnoise.tasks.language.exam import Exam
 from jaxnoise.tasks.language.objective import TokenObjective
 from jaxnoise.tasks.language.sequences import Feed
-from jaxnoise.tasks.task import Batch, Outcome
+from jaxnoise.training.task import Batch, Outcome
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,7 +8,8 @@ import pytest
 from jaxnoise import config, losses, noise, theory
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import auto, classification
+from jaxnoise.tasks.classification import auto
+from jaxnoise.tasks.classification import build as classification
 from jaxnoise.train import train
 from jaxnoise.training.folder import RunFolder
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxnoise import models, spelling
+from jaxnoise import expressions, models
 from jaxnoise.data.dataset import Dataset, Slots
 from jaxnoise.errors import UserError
 from jaxnoise.models.tabular import Tabular
@@ -76,8 +76,8 @@ class Blueprint:
         def network(input_shape: tuple[int, ...]) -> Any:
             known = {"num_classes": count, "rngs": rngs, "dtype": jnp.dtype(self.dtype)}
             known["restoring"] = scale is None
-            names = spelling.functions(models)
-            built = spelling.evaluate(self.network, names, input_shape=input_shape, **known)
+            names = expressions.functions(models)
+            built = expressions.evaluate(self.network, names, input_shape=input_shape, **known)
             if not isinstance(built, nnx.Module):
                 raise UserError(f"model.name={self.network!r} must return a flax.nnx.Module.")
             return built

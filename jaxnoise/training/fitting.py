@@ -4,10 +4,10 @@ import jax
 from ml_collections import ConfigDict
 
 from jaxnoise.errors import UserError, gist
-from jaxnoise.tasks.task import Task
 from jaxnoise.training import loop, step
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.optimizer import Optimizer
+from jaxnoise.training.task import Task
 
 _USUAL_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20, 6, 200
 _FEWEST_STEPS, _MOST_STEPS = 1000, 40_000

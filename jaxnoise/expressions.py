@@ -1,4 +1,4 @@
-"""Reads settings that are spelled as Python, such as `5*nce()+vce(a=0.4)`, without `eval`."""
+"""Reads settings that are Python expressions, such as `5*nce()+vce(a=0.4)`, without `eval`."""
 
 import ast
 import difflib
@@ -68,7 +68,7 @@ def _parse(text: str) -> ast.expr:
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise UserError(f"Cannot read {text[:200]!r}. Spell it like name(key=1.5).") from error
+        raise UserError(f"Cannot read {text[:200]!r}. Write it like name(key=1.5).") from error
     level: list[ast.AST] = [tree]
     for _ in range(MAX_DEPTH):
         level = [child for node in level for child in ast.iter_child_nodes(node)]

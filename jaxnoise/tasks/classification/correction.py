@@ -3,11 +3,11 @@
 import numpy as np
 from etils import epath
 
-from jaxnoise import spreadsheet
 from jaxnoise.data import tables
 from jaxnoise.data.tables import labels, order
 from jaxnoise.errors import UserError
-from jaxnoise.experiment.finished import FinishedRun, Path, save
+from jaxnoise.files import to_csv
+from jaxnoise.tasks.classification.finished import FinishedRun, Path, save
 
 _COLUMNS = "row", "given_label", "suggested_label", "flagged"
 _GIVE_TABLE = "Give the table that was trained on as --input."
@@ -59,7 +59,7 @@ def correct(
     columns = {**table.columns, column: cells}
     separator = "\t" if target.suffix.lower() == ".tsv" else table.separator.strip() or ","
     rows = zip(*columns.values(), strict=True)
-    save(target, spreadsheet.to_csv(list(columns), rows, separator))
+    save(target, to_csv(list(columns), rows, separator))
     return len(changes)
 
 

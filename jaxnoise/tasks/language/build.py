@@ -12,8 +12,8 @@ from jaxnoise import mesh
 from jaxnoise.data.language import extraction, sources
 from jaxnoise.data.language.examples import Corpus, Example
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import losses, sizes
 from jaxnoise.models import hub, language
+from jaxnoise.tasks import settings
 from jaxnoise.tasks.language import splits
 from jaxnoise.tasks.language.exam import Exam
 from jaxnoise.tasks.language.noise import apply_noise
@@ -30,11 +30,11 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
         raise UserError(
             f"language.task cannot be {options.task!r}. Use one of: {', '.join(TARGETS)}."
         )
-    if config.loss.strip() in ("auto", "auto()"):
+    if settings.is_auto(config.loss):
         raise UserError("loss=auto is for classifiers. Name a loss, such as 'vce(a=0.5)'.")
     if not config.epochs:
         raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
-    losses.check_spelling(config.loss)
+    settings.check_loss(config.loss)
     corpus, lines = splits.usable(_read(config), target)
     train, validation, tests, noise_rate = _divide(corpus, target, config)
 
@@ -56,7 +56,7 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
     }
     task = FineTuning(
         model,
-        TokenObjective(losses.build(config.loss, frequencies)),
+        TokenObjective(settings.build_loss(config.loss, frequencies)),
         learnt,
         held_out if validation else None,
         Exam(tests, target, chat, options.max_length, options.max_new_tokens),
@@ -88,12 +88,12 @@ def _divide(
 ) -> tuple[list[Example], list[Example], dict[str, list[Example]], float]:
     """Returns noisy training and validation examples, the tests, and the share made wrong."""
     size, options = config.data.train_size, config.language
-    sizes.check_train_size(size, len(corpus.train))
+    settings.check_train_size(size, len(corpus.train))
     # The paper takes MALLS's first examples. Other files may be sorted by response.
     first = options.task == "malls"
     train = corpus.train[: size or None] if first else splits.sample(corpus.train, size)
     validation = corpus.validation
-    if not validation and (share := sizes.validation_share(config, bool(corpus.tests))):
+    if not validation and (share := settings.validation_share(config, bool(corpus.tests))):
         train, validation = splits.hold_out(train, share, config.seed)
     clean, known = train + validation, sorted({e.response for e in corpus.train + validation})
     responses = apply_noise(config.noise, clean, target, known, config.seed)

@@ -15,9 +15,9 @@ from jaxnoise import audit, losses, noise, theory
 from jaxnoise import config as configs
 from jaxnoise.data import splitting
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import fitting
 from jaxnoise.tasks.classification.objective import SoftLabels
 from jaxnoise.tasks.classification.task import Classification, Plan
+from jaxnoise.training import fitting
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.loop import History
 from jaxnoise.training.progress import say
@@ -149,8 +149,8 @@ def _enough_epochs(histories: list[History], size: int) -> int:
 
 def _folds(task: Classification, seed: int) -> np.ndarray:
     rows = task.train_rows
-    items, labels = splitting.items(task.dataset.train)[rows], task.given[rows]
-    folds = (splitting.places(items, labels, seed) * FOLDS).astype(int)
+    items, labels = splitting.duplicate_groups(task.dataset.train)[rows], task.given[rows]
+    folds = splitting.folds(items, labels, FOLDS, seed)
     if len(np.unique(folds)) < FOLDS:
         raise UserError("Too many rows are duplicates for auto to split them. Name a loss.")
     return folds

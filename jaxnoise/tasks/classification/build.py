@@ -15,10 +15,11 @@ from jaxnoise.data.augment import AUGMENTATIONS, Augmentation
 from jaxnoise.data.corruption import apply_noise
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.errors import UserError
-from jaxnoise.experiment import auto, losses, sizes
-from jaxnoise.experiment.blueprint import Blueprint
 from jaxnoise.losses import Loss
 from jaxnoise.models import sentences
+from jaxnoise.tasks import settings
+from jaxnoise.tasks.classification import auto
+from jaxnoise.tasks.classification.blueprint import Blueprint
 from jaxnoise.tasks.classification.feed import Feed
 from jaxnoise.tasks.classification.task import Classification
 
@@ -28,7 +29,7 @@ Loader = Callable[..., Dataset]
 def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     """Returns the task, and the lines that introduce the run."""
     if not auto.wanted(config):
-        losses.check_spelling(config.loss)
+        settings.check_loss(config.loss)
     dataset = _dataset(config.data, load)
     noise_key = jax.random.split(jax.random.key(config.seed))[0]
     noisy = apply_noise(config.noise, dataset, noise_key)
@@ -68,7 +69,7 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
 def _loss(config: ConfigDict, frequencies: np.ndarray) -> Loss:
     if auto.wanted(config):
         return auto.first_loss(len(frequencies))
-    return losses.build(config.loss, frequencies)
+    return settings.build_loss(config.loss, frequencies)
 
 
 def _check_model(task: Classification, shape: tuple[int, ...], own: bool) -> None:
@@ -94,11 +95,10 @@ def _dataset(data: ConfigDict, load: Loader) -> Dataset:
         embedder=sentences.embedder,
     )
     size = len(dataset.train)
-    sizes.check_train_size(data.train_size, size)
+    settings.check_train_size(data.train_size, size)
     if not data.train_size:
         return dataset
-    # Drawn, because files are often sorted by class; from a fixed seed, so that runs compare.
-    rows = np.sort(np.random.default_rng(0).permutation(size)[: data.train_size])
+    rows = splitting.fixed_sample(size, data.train_size)
     return dataclasses.replace(dataset, train=dataset.train.take(rows))
 
 
@@ -106,13 +106,10 @@ def _hold_out(
     dataset: Dataset, given: np.ndarray, config: ConfigDict
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the training rows and the validation rows."""
-    share = sizes.validation_share(config, has_tests=bool(dataset.tests))
+    share = settings.validation_share(config, has_tests=bool(dataset.tests))
     if not share:
         return np.arange(len(given)), np.arange(0)
-    places = splitting.places(splitting.items(dataset.train), given, config.seed)
-    held = places <= max(share, places.min())
-    if held.all():
-        raise UserError("No distinct example is left to train on. Lower data.validation_share.")
+    held = splitting.hold_out(splitting.duplicate_groups(dataset.train), given, share, config.seed)
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

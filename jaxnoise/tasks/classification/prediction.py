@@ -12,15 +12,16 @@ import numpy as np
 from etils import epath
 from flax import nnx
 
-from jaxnoise import mesh, spreadsheet
+from jaxnoise import mesh
 from jaxnoise.data import sources, tables
 from jaxnoise.data.augment import AUGMENTATIONS
 from jaxnoise.data.dataset import Pictures
 from jaxnoise.errors import UserError
-from jaxnoise.experiment.blueprint import Blueprint
-from jaxnoise.experiment.finished import FinishedRun, Path, save
+from jaxnoise.files import to_csv
 from jaxnoise.models import sentences
+from jaxnoise.tasks.classification.blueprint import Blueprint
 from jaxnoise.tasks.classification.feed import Feed
+from jaxnoise.tasks.classification.finished import FinishedRun, Path, save
 from jaxnoise.tasks.classification.standardized import Standardized
 from jaxnoise.training.checkpoints import Checkpoints
 
@@ -58,7 +59,7 @@ class Predictions:
             [name, label, *(f"{p:.6g}" for p in [max(shares), *shares])]
             for name, label, shares in zip(self.ids, self.labels, by_row, strict=True)
         )
-        save(output, spreadsheet.to_csv(header, rows))
+        save(output, to_csv(header, rows))
 
 
 def predict(

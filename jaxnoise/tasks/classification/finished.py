@@ -8,7 +8,7 @@ from etils import epath
 
 from jaxnoise.data.tables import Preprocessing
 from jaxnoise.errors import UserError
-from jaxnoise.experiment.blueprint import Blueprint
+from jaxnoise.tasks.classification.blueprint import Blueprint
 from jaxnoise.training.folder import RunFolder
 
 Path = str | os.PathLike[str]

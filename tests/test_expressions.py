@@ -1,6 +1,6 @@
 import pytest
 
-from jaxnoise import spelling
+from jaxnoise import expressions
 from jaxnoise.errors import UserError
 
 NAMES = {"pair": lambda size, rate, extra=0: (size, rate, extra), "one": lambda: 1}
@@ -17,7 +17,7 @@ NAMES = {"pair": lambda size, rate, extra=0: (size, rate, extra), "one": lambda:
     ],
 )
 def test_values(text, expected):
-    assert spelling.evaluate(text, NAMES, size=10) == expected
+    assert expressions.evaluate(text, NAMES, size=10) == expected
 
 
 @pytest.mark.parametrize(
@@ -37,4 +37,4 @@ def test_values(text, expected):
 )
 def test_refusals(text, message):
     with pytest.raises(UserError, match=message):
-        spelling.evaluate(text, NAMES, size=10)
+        expressions.evaluate(text, NAMES, size=10)

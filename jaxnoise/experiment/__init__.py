@@ -1,1 +1,0 @@
-"""The edge where a config is read: it builds a task, trains it and fills the run folder."""

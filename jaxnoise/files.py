@@ -1,0 +1,81 @@
+"""Writing files safely: whole or not at all, one writer at a time, and with text kept as text."""
+
+import contextlib
+import csv
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import filelock
+from etils import epath
+
+from jaxnoise.errors import UserError
+
+type PathLike = str | os.PathLike[str]
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+# In any locale, it cannot run.
+_NUMBER = re.compile(r" *[+-][\d., %$€£¥₹\u00a0\u202f]*([eE][+-]?\d+)?")
+
+
+def is_local(path: PathLike) -> bool:
+    """Returns whether a path is on a disk, and not in a bucket."""
+    return "://" not in os.fspath(path)
+
+
+def write_atomically(file: epath.Path, content: bytes | str) -> None:
+    """Replaces a file so that a crash leaves the old one or the new one, never a part."""
+    if isinstance(content, str):  # An image's path need not be valid Unicode.
+        content = content.encode(errors="backslashreplace")
+    if not is_local(file):  # A bucket shows an object only once it is whole.
+        file.write_bytes(content)
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = Path(file).with_name(f".{file.name}.draft")
+    with draft.open("wb") as stream:
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+    draft.replace(file)
+
+
+@contextlib.contextmanager
+def lock(folder: epath.Path, *, wait: bool) -> Iterator[None]:
+    """Keeps other processes out of a local folder. Buckets have no locks.
+
+    Args:
+      folder: It is made if it does not exist.
+      wait: Whether to wait for a process that holds the lock, or to refuse.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            if is_local(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=-1 if wait else 0))
+        except filelock.Timeout as error:
+            raise UserError(
+                f"Another run is using {folder}. Stop it, or give another --workdir."
+            ) from error
+        except OSError as error:
+            raise UserError(f"Cannot use {folder}: {error}. Give another --workdir.") from error
+        yield
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]], separator: str = ",") -> str:
+    """Returns CSV text. An apostrophe goes before text that a spreadsheet would run.
+
+    >>> to_csv(["label"], [["=1+1"], ["-1"], ["cat"]]).split()
+    ['label', "'=1+1", '-1', 'cat']
+    """
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: object) -> object:
+    runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if runs else cell
