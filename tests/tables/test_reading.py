@@ -1,5 +1,6 @@
 """A table gives the same data however it was saved, or a message that names the cause."""
 
+import bz2
 import csv
 import gzip
 import io
@@ -8,8 +9,8 @@ import json
 import numpy as np
 import pytest
 
-from jaxnoise.data import sources, tables
-from jaxnoise.data.tables import files, numbers, table
+from jaxnoise.data import records, sources, tables
+from jaxnoise.data.tables import numbers, table
 from jaxnoise.errors import UserError
 
 HEADER = ["id", "unit price", "town", "comment", "label"]
@@ -78,6 +79,8 @@ SAVED = {
     "null record.jsonl": "\n".join(map(json.dumps, [*RECORDS, {"other": None}])),
     "spaces.csv": written([HEADER, *([f" {cell} " for cell in row] for row in ROWS)]),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
+    "packed.csv.bz2": bz2.compress(CLEAN.encode()),
+    "array.json": json.dumps(RECORDS, indent=2),
     "lines.jsonl": "\n\n".join(
         json.dumps({**record, "unit price": float(record["unit price"] or "nan")})
         for record in RECORDS
@@ -109,9 +112,9 @@ def test_gives_the_same_as_the_clean_file(name, tmp_path):
         ("a.xlsx", b"PK", "Save it as CSV"),
         ("a.jsonl", '{"label": "a"}\n{"label": \n', "line 2"),
         ("a.jsonl", '{"x": 1, "label": ["a", "b"]}', "holds lists"),
-        ("a.jsonl", "[1, 2]\n", "not an object"),
+        ("a.jsonl", "[1, 2]\n", "not a JSON object"),
         ("a.jsonl", '{"a":' * 30 + "1" + "}" * 30, "deeper than 20"),
-        ("a.jsonl", "[" * 100_000, "deeper than 20"),
+        ("a.jsonl", "[" * 1_000_000, "too deep"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -126,8 +129,8 @@ def test_refusals_name_the_cause(name, content, message, tmp_path):
         (table, "MAX_ROWS", "more than 4 rows"),
         (table, "MAX_COLUMNS", "more than 4 columns"),
         (table, "MAX_CELLS", "more than 4 cells"),
-        (files, "MAX_LINE", "too large"),
-        (files, "MAX_CHARACTERS", "too large"),
+        (records, "MAX_LINE", "too large"),
+        (records, "MAX_CHARACTERS", "too large"),
     ],
 )
 def test_limits(module, limit, message, tmp_path, monkeypatch):

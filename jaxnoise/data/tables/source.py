@@ -7,7 +7,7 @@ import numpy as np
 from etils import epath
 
 from jaxnoise.data.dataset import Dataset, Split
-from jaxnoise.data.tables import files, labels, order, roles
+from jaxnoise.data.tables import formats, labels, order, roles
 from jaxnoise.data.tables.features import Embedder, Preprocessing
 from jaxnoise.data.tables.table import Table, listing
 from jaxnoise.errors import UserError
@@ -15,7 +15,7 @@ from jaxnoise.errors import UserError
 
 def load(source: str, test_source: str, options: roles.Options, embedder: Embedder) -> Dataset:
     """Reads tables. An example's id is its row, counted from 0 without the empty ones."""
-    whole = files.read(source, [options.label_column, options.id_column or "id"])
+    whole = formats.read(source, [options.label_column, options.id_column or "id"])
     label = whole.require(options.label_column, _name_it("label_column"))
     settled = _settled_roles(whole, label, options)
     id_column = next((name for name, role in settled.items() if role == "id"), "")
@@ -122,7 +122,7 @@ def _labelled(
 def _test(
     source: str, label: str, class_names: tuple[str, ...], fitted: Preprocessing, embedder: Embedder
 ) -> tuple[Split, list[str]]:
-    table = files.read(source, [label, *(column.name for column in fitted.columns)])
+    table = formats.read(source, [label, *(column.name for column in fitted.columns)])
     label = table.require(label, _name_it("test_label_column"))
     table, given, rows, notes = _labelled(_without_footnotes(table, label), label, class_names)
     inputs, strays = fitted.transform(table, embedder)

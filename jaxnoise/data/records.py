@@ -1,0 +1,155 @@
+"""Reads a user's text file as lines or as JSON records. It may be compressed."""
+
+import bz2
+import contextlib
+import gzip
+import io
+import json
+import lzma
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from jaxnoise.errors import UserError
+
+MAX_CHARACTERS = 2**32  # In a file, after decompression.
+MAX_LINE = 2**24  # JSON is exempt, because a whole array may stand on one line.
+
+DECOMPRESSORS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+_CHUNK = 2**20
+_BYTE_ORDER_MARK = "\ufeff"  # Files that were joined keep the mark of each.
+_NEXT_VALUE = re.compile(rf"[^\s{_BYTE_ORDER_MARK}]")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_REMEDY = "Write one {...} object on each line."
+
+
+class Number(str):
+    """A JSON number as it was typed, so that `1.10` does not become `1.1`."""
+
+
+def read(
+    path: str | os.PathLike[str], *, numbers_as_typed: bool = False
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each object of a JSON Lines file or a JSON array, after its position in the file.
+
+    The position begins a message, as in `f"{where} has no label"`. An object may span several
+    lines. NaN and Infinity, which Python writes for empty cells, become None. Half of a surrogate
+    pair, which is left when text is cut in the middle of an emoji, becomes `?`.
+
+    Args:
+      path: A UTF-8 file, which may be compressed as .gz, .bz2 or .xz.
+      numbers_as_typed: Whether to give each number as a `Number`.
+    """
+    file = epath.Path(path)
+    number = Number if numbers_as_typed else None
+    decoder = json.JSONDecoder(parse_float=number, parse_int=number, parse_constant=lambda _: None)
+    for line, value in _json_values(file, decoder):
+        if isinstance(value, list):
+            found = [(f"{file}, item {n},", item) for n, item in enumerate(value, 1)]
+        else:
+            found = [(f"{file}, line {line},", value)]
+        for where, record in found:
+            if not isinstance(record, dict):
+                raise UserError(f"{where} is not a JSON object. {_REMEDY}")
+            yield where, record
+
+
+def lines(file: epath.Path) -> Iterator[str]:
+    """Yields the lines of a UTF-8 file, which may be compressed as .gz, .bz2 or .xz."""
+    characters = 0
+    with _open_text(file) as stream:
+        while line := stream.readline(MAX_LINE):
+            characters += len(line)
+            _check_size(file, characters)
+            if len(line) == MAX_LINE:
+                raise UserError(
+                    f"{file} is too large: a line may have {MAX_LINE:,} characters. Put each "
+                    "example on a line of its own."
+                )
+            yield line.removeprefix(_BYTE_ORDER_MARK)
+
+
+def _json_values(file: epath.Path, decoder: json.JSONDecoder) -> Iterator[tuple[int, Any]]:
+    """Yields each top-level value after the line on which it begins, reading a chunk at a time."""
+    text, line, characters = "", 1, 0
+    with _open_text(file) as stream:
+        while True:
+            # Doubling keeps the time linear when one value, such as an array, spans many chunks.
+            chunk = stream.read(max(_CHUNK, len(text)))
+            characters += len(chunk)
+            _check_size(file, characters)
+            text += chunk
+
+            done = 0  # The text before this has been yielded, and its lines counted.
+            while match := _NEXT_VALUE.search(text, done):
+                start = match.start()
+                line += text.count("\n", done, start)
+                done = start
+                try:
+                    value, done = decoder.raw_decode(text, start)
+                    if _SURROGATE_ESCAPE.search(text, start, done):
+                        value = _without_lone_surrogates(value)
+                except json.JSONDecodeError as error:
+                    if chunk:
+                        break  # The value may go on in the next chunk.
+                    raise _not_json(file, error, start, line) from error
+                except (ValueError, RecursionError) as error:
+                    raise UserError(
+                        f"{file}, line {line}, is too deep or has too long a number. {_REMEDY}"
+                    ) from error
+                yield line, value
+                line += text.count("\n", start, done)
+
+            if not chunk:
+                return
+            text = text[done:]
+
+
+def _without_lone_surrogates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_lone_surrogates(k): _without_lone_surrogates(v) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_without_lone_surrogates(item) for item in value]
+    if isinstance(value, str) and not value.isascii():
+        return value.encode(errors="replace").decode()
+    return value
+
+
+def _not_json(file: epath.Path, error: json.JSONDecodeError, start: int, line: int) -> UserError:
+    """A value that was cut short fails on a later line than its own, so both are named."""
+    last_line = line + error.doc.count("\n", start, error.pos)
+    where = f"line {line}" if last_line == line else f"from line {line} to {last_line}"
+    excerpt = error.doc[error.pos : error.pos + 20]
+    return UserError(f"{file}, {where}, is not JSON ({error.msg}: {excerpt!r}). {_REMEDY}")
+
+
+@contextlib.contextmanager
+def _open_text(file: epath.Path) -> Iterator[io.TextIOWrapper]:
+    """Opens a file as text, and turns whatever goes wrong in reading it into a `UserError`."""
+    not_utf8 = f'{file} is not UTF-8 text. Save it as UTF-8 (in Excel, as "CSV UTF-8").'
+    decompress = DECOMPRESSORS.get(file.suffix.lower())
+    try:
+        with file.open("rb") as stored:
+            binary: Any = decompress(stored) if decompress else stored
+            with io.TextIOWrapper(binary, encoding="utf-8-sig") as text:
+                if "\0" in text.readline(_CHUNK):  # UTF-16 without its mark is valid UTF-8.
+                    raise UserError(not_utf8)
+                text.seek(0)
+                yield text
+    except UnicodeError as error:
+        raise UserError(not_utf8) from error
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UserError(f"Cannot read {file}: {cause}. Check the path and the file.") from error
+
+
+def _check_size(file: epath.Path, characters: int) -> None:
+    if characters > MAX_CHARACTERS:
+        raise UserError(
+            f"{file} is too large: it has over {MAX_CHARACTERS:,} characters. Use a part of it."
+        )
