@@ -13,6 +13,7 @@ from jaxnoise import command, mesh, reports, runtime
 from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
+from jaxnoise.reports import metrics
 from jaxnoise.tasks.classification import auto
 from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.language import build as language
@@ -114,11 +115,8 @@ def _finish(
 def _headlines(summary: dict[str, Any], task: str) -> list[str]:
     last = summary["selected_on"] == "last"
     when = "last epoch" if last else f"epoch {summary['epoch']}, chosen on validation"
-    held_out = "Accuracy on held-out given labels"
-    if task == "language":
-        held_out = "Next-token accuracy on held-out given responses"
-    names = {"validation_accuracy": held_out, "test_accuracy": "Test accuracy"}
-    return [f"{name}: {summary[key]:.2%} ({when})" for key, name in names.items() if key in summary]
+    keys = [key for key in ("validation_accuracy", "test_accuracy") if key in summary]
+    return [f"{metrics.title(key, task)}: {summary[key]:.2%} ({when})" for key in keys]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

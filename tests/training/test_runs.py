@@ -239,7 +239,7 @@ def test_a_folder_with_someone_elses_results_is_left_alone(name, text, blobs, tm
 def test_a_language_runs_headline_says_that_it_counts_tokens():
     summary = {"selected_on": "validation", "epoch": 2, "validation_accuracy": 0.5}
     assert run._headlines(summary, "language") == [
-        "Next-token accuracy on held-out given responses: 50.00% (epoch 2, chosen on validation)"
+        "Next-token accuracy on held-out responses: 50.00% (epoch 2, chosen on validation)"
     ]
 
 
