@@ -10,7 +10,12 @@ from jaxnoise.losses._arguments import Scalar, number
 from jaxnoise.losses._loss import Loss, Terms, static
 from jaxnoise.losses._numerics import log_shifted, power
 from jaxnoise.losses._prediction import Classes
-from jaxnoise.losses._separable import Elementwise, SeparableLoss, apply, function
+from jaxnoise.losses._separable import (
+    Elementwise,
+    SeparableLoss,
+    apply_to_probability,
+    require_function,
+)
 
 
 class AdditiveLoss(SeparableLoss):
@@ -31,7 +36,7 @@ class UserAdditive(AdditiveLoss):
     f: Elementwise = static()
 
     def score(self, classes: Classes) -> Terms:
-        return apply(self.f, classes.log_p)
+        return apply_to_probability(self.f, classes.log_p)
 
 
 def additive(f: Elementwise) -> Loss:
@@ -41,12 +46,14 @@ def additive(f: Elementwise) -> Loss:
     expectation, by `1 - K * eta / (K - 1)`. `f` is elementwise, and sees probabilities kept between
     the smallest normal number and the largest number below 1.
 
+    Try `additive(jnp.sqrt)`.
+
     >>> print(f"{additive(jnp.sqrt)(jnp.log(jnp.array([0.64, 0.36])), 0):.4f}")
     -0.2000
 
     Reference: "Achieving Noise Robustness by Additive Normalization of Labels", Theorem 1.
     """
-    return UserAdditive(function("f", f))
+    return UserAdditive(require_function("f", f))
 
 
 class NoiseRobustFocal(AdditiveLoss):
@@ -64,6 +71,8 @@ def nrfl(gamma: ArrayLike = 0.01, eps: ArrayLike = 1e-7) -> NoiseRobustFocal:
 
     The paper prints this loss with the opposite sign, which its own theorem contradicts. Its `f`
     is ours at `eps=0`, which has no lower bound and drives the logits apart without end.
+
+    Try the defaults. The paper trains it with ten times cross-entropy's learning rate.
 
     >>> print(f"{nrfl(gamma=0)(jnp.log(jnp.array([0.8, 0.2])), 0):.4f}")
     -1.3863
@@ -96,6 +105,8 @@ class WeightedRobustLog(AdditiveLoss):
 def wrll(frequencies: ArrayLike) -> WeightedRobustLog:
     """The weighted robust log loss: additive, with `f_k(p) = log(1 / frequencies[k] + p)`.
 
+    Try `wrll(numpy.bincount(labels, minlength=num_classes))`.
+
     Args:
         frequencies: how often each class occurs among the training labels. A count of 0 is taken
             as 1. Each class's term uses its own count, without which the sum over labels is not 0.
@@ -124,6 +135,8 @@ class RobustLog(AdditiveLoss):
 
 def rll(alpha: ArrayLike = 0.1) -> RobustLog:
     """The robust log loss: additive with `f(p) = log(alpha + p)`, plus `log(1 + 1 / alpha)`.
+
+    Try `alpha=0.1`. A larger `alpha` tolerates more noise and fits more slowly.
 
     >>> print(f"{rll(alpha=1)(jnp.zeros(3), 0):.4f}")
     0.6931

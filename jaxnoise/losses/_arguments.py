@@ -1,7 +1,8 @@
-"""Checks on what users pass to a loss and to its constructor."""
+"""What users pass to a loss and to its constructor: checking it, and printing it back."""
 
 import math
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -101,3 +102,28 @@ def classes_last(
         where = where if where.ndim == logits.ndim else jnp.expand_dims(where, axes)
         logits = jnp.where(where, logits, -jnp.inf)
     return move(logits), labels
+
+
+def format_call(name: str, **arguments: Any) -> str:
+    """A constructor call, as in a config. Arguments that are None or False are left out."""
+    shown = [
+        f"{key}={format_value(value)}"
+        for key, value in arguments.items()
+        if value is not None and value is not False
+    ]
+    return f"{name}({', '.join(shown)})"
+
+
+def format_value(value: Any) -> str:
+    """A hyperparameter, a function or a loss, kept short."""
+    if isinstance(value, jax.core.Tracer):
+        return "..."
+    if isinstance(value, jax.Array | np.ndarray):
+        if value.size > 20:
+            return f"<{value.size} values>"
+        if value.ndim:
+            return f"[{', '.join(map(format_value, value))}]"
+        return format_value(value.item())
+    if isinstance(value, float | np.floating):
+        return f"{value:.7g}"
+    return getattr(value, "__name__", None) or repr(value)

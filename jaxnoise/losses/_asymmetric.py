@@ -4,13 +4,12 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxnoise.losses._arguments import Scalar, number
+from jaxnoise.losses._arguments import Scalar, format_call, number
 from jaxnoise.losses._classic import Focal, focal
 from jaxnoise.losses._loss import Loss, Terms
 from jaxnoise.losses._numerics import expm1, log_shifted, power
 from jaxnoise.losses._prediction import Classes, Prediction
 from jaxnoise.losses._separable import SeparableLoss
-from jaxnoise.losses._spelling import spell
 
 
 class AsymmetricGeneralized(SeparableLoss):
@@ -25,6 +24,8 @@ class AsymmetricGeneralized(SeparableLoss):
 
 def agce(a: ArrayLike, q: ArrayLike) -> AsymmetricGeneralized:
     """Asymmetric generalized cross-entropy: `((a + 1) ** q - (a + p_y) ** q) / q`, for `a >= 0`.
+
+    Try `nce() + 4 * agce(a=6, q=1.5)` for about 10 classes.
 
     >>> print(f"{agce(a=1, q=2)(jnp.zeros(2), 0):.4f}")
     0.8750
@@ -46,6 +47,8 @@ class AsymmetricUnhinged(SeparableLoss):
 def aul(a: ArrayLike, q: ArrayLike) -> AsymmetricUnhinged:
     """The asymmetric unhinged loss: `((a - p_y) ** q - (a - 1) ** q) / q`, for `a > 1`.
 
+    Try `nce() + 4 * aul(a=6.3, q=1.5)` for about 10 classes.
+
     >>> print(f"{aul(a=2, q=2)(jnp.zeros(2), 0):.4f}")
     0.6250
 
@@ -64,6 +67,8 @@ class AsymmetricExponential(SeparableLoss):
 
 def ael(a: ArrayLike) -> AsymmetricExponential:
     """The asymmetric exponential loss: `exp(-p_y / a)`, which is `vel(exp(1 / a))`.
+
+    Try `nce() + 4 * ael(a=5)` for about 10 classes.
 
     >>> print(f"{ael(a=0.5)(jnp.zeros(2), 0):.4f}")
     0.3679
@@ -85,7 +90,7 @@ class EpsilonSoftmax(Loss):
 
     def __repr__(self) -> str:
         gamma, detach = self.loss.gamma, self.loss.detach
-        return spell(
+        return format_call(
             "epsilon_softmax", m=self.m, gamma=gamma, min_prob=self.min_prob, detach=detach
         )
 
@@ -95,7 +100,7 @@ def epsilon_softmax(
 ) -> EpsilonSoftmax:
     """Cross-entropy of a softmax pushed toward one-hot: `-log((p_y + m * [y is top]) / (m + 1))`.
 
-    It is published with MAE, as in `0.01 * epsilon_softmax(m=1e5) + 5 * mae()`.
+    It is published with MAE. Try `0.01 * epsilon_softmax(m=1e5) + 5 * mae()` for about 10 classes.
 
     Args:
         m: the mass added to the most probable class (to each, in a tie).

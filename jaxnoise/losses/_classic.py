@@ -25,6 +25,8 @@ def cross_entropy() -> CrossEntropy:
 
     >>> print(f"{cross_entropy()(jnp.zeros(2), 0):.4f}")
     0.6931
+
+    Reference: the baseline of both papers. It equals optax's `softmax_cross_entropy`.
     """
     return CrossEntropy()
 
@@ -44,6 +46,8 @@ def focal(gamma: ArrayLike = 0.5, detach: bool = False) -> Focal:
 
     `detach=True` treats the first factor as a constant in the gradient, as the code behind the
     published label-noise results does.
+
+    Try `gamma=0.5`. It is not robust alone; `nfl` is its normalized form.
 
     >>> print(f"{focal(gamma=1)(jnp.zeros(2), 0):.4f}")
     0.3466
@@ -65,6 +69,8 @@ def mae() -> MeanAbsoluteError:
 
     Halve a published weight that assumes `1 - p_y`.
 
+    It underfits alone. Try `nce() + 0.5 * mae()` for about 10 classes.
+
     >>> print(f"{mae()(jnp.zeros(4), 0):.4f}")
     1.5000
 
@@ -84,6 +90,8 @@ class GeneralizedCrossEntropy(SeparableLoss):
 
 def gce(q: ArrayLike = 0.7) -> GeneralizedCrossEntropy:
     """Generalized cross-entropy: `(1 - p_y ** q) / q`, from cross-entropy near 0 to MAE / 2 at 1.
+
+    Try `q=0.7`. A larger `q` tolerates more noise and fits more slowly.
 
     >>> print(f"{gce(q=0.5)(jnp.zeros(4), 0):.4f}")
     1.0000
@@ -107,6 +115,8 @@ def rce(A: ArrayLike = -4.0) -> ReverseCrossEntropy:
 
     The papers state `A = -4`; their code, and so their published weights, use `log(1e-4) = -9.21`.
 
+    Try `nce() + rce(A=-9.21)` for about 10 classes.
+
     >>> print(f"{rce(A=-4)(jnp.zeros(2), 0):.4f}")
     2.0000
 
@@ -117,6 +127,8 @@ def rce(A: ArrayLike = -4.0) -> ReverseCrossEntropy:
 
 def sce(alpha: ArrayLike = 0.1, beta: ArrayLike = 1.0, A: ArrayLike = -4.0) -> Loss:
     """Symmetric cross-entropy: `alpha * cross_entropy() + beta * rce(A)`.
+
+    Try `sce(0.1, 1, A=-9.21)` for about 10 classes, and `sce(6, 0.1, A=-9.21)` for 100.
 
     >>> sce(alpha=6, beta=0.1)
     6*cross_entropy()+0.1*rce(A=-4)
@@ -142,6 +154,8 @@ def taylor_ce(t: int = 2) -> TaylorCrossEntropy:
     """The first `t` terms of cross-entropy's series: `sum_{i=1..t} (1 - p_y) ** i / i`.
 
     Its variation ratio is `t`. The order fixes the program's length, so it is static under `jit`.
+
+    Try `t=2` for about 10 classes, and `t=6` for 100.
 
     >>> print(f"{taylor_ce(t=2)(jnp.zeros(2), 0):.4f}")
     0.6250
@@ -172,6 +186,8 @@ def js(pi: ArrayLike = 0.5) -> JensenShannon:
 
     With `e = onehot(y)` and `m = pi * e + (1 - pi) * p`, it is
     `(pi * KL(e, m) + (1 - pi) * KL(p, m)) / (-(1 - pi) * log(1 - pi))`.
+
+    Try `pi=0.7` for about 10 classes, and `pi=0.1` for 100.
 
     >>> print(f"{js(pi=0.5)(jnp.zeros(2), 0):.4f}")
     0.6226

@@ -11,9 +11,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from jaxnoise.losses._arguments import Axis, Scalar, classes_last, mask, number
+from jaxnoise.losses._arguments import (
+    Axis,
+    Scalar,
+    classes_last,
+    format_call,
+    format_value,
+    mask,
+    number,
+)
 from jaxnoise.losses._prediction import Classes, Prediction, predict
-from jaxnoise.losses._spelling import spell, spell_value
 
 Terms = Float[Array, "*batch some"]
 
@@ -115,7 +122,8 @@ class Loss:
         return self if isinstance(other, int) and other == 0 else NotImplemented  # For `sum`.
 
     def __mul__(self, weight: ArrayLike) -> "Loss":
-        weight, parts = number("A loss's weight", weight, at_least=0), as_sum(self)
+        weight = number("A loss's weight", weight, at_least=0)
+        parts = as_sum(self)
         return WeightedSum(tuple(weight * w for w in parts.weights), parts.losses)
 
     __rmul__ = __mul__
@@ -124,15 +132,16 @@ class Loss:
         return self * (1 / number("A loss's divisor", divisor, above=0))
 
     def __eq__(self, other: object) -> bool:
-        mine: Any = jax.tree.structure(self)
-        leaves = map(jax.tree.leaves, (self, other))
-        return mine == jax.tree.structure(other) and all(map(_same, *leaves))
+        structure: Any = jax.tree.structure(self)
+        if structure != jax.tree.structure(other):
+            return False
+        return all(map(_same, jax.tree.leaves(self), jax.tree.leaves(other)))
 
     def __hash__(self) -> int:
         return hash(type(self))
 
     def __repr__(self) -> str:
-        return spell(self.name or type(self).__name__, **self._fields())
+        return format_call(self.name or type(self).__name__, **self._fields())
 
     def _fields(self: Any) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -159,7 +168,7 @@ class WeightedSum(Loss):
         return functools.reduce(operator.add, (w * term for w, term in pairs if term is not None))
 
     def __repr__(self) -> str:
-        pairs = zip(map(spell_value, self.weights), self.losses, strict=True)
+        pairs = zip(map(format_value, self.weights), self.losses, strict=True)
         return "+".join(repr(loss) if w == "1" else f"{w}*{loss!r}" for w, loss in pairs)
 
 
@@ -171,7 +180,7 @@ def as_sum(loss: Loss) -> WeightedSum:
 def require_loss(loss: object) -> Loss:
     """Catches the commonest slip, a constructor that was never called."""
     if not isinstance(loss, Loss):
-        raise ValueError(f"Expected a loss such as vce(a=4), not {spell_value(loss)}.")
+        raise ValueError(f"Expected a loss such as vce(a=4), not {format_value(loss)}.")
     return loss
 
 

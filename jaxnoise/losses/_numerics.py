@@ -1,10 +1,13 @@
-"""Elementary functions whose values and derivatives stay finite at probabilities of 0 and 1."""
+"""Elementary functions that stay finite at probabilities of 0 and 1, and a fast sum of classes."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxnoise.losses._arguments import Scalar
+
+_FOLDS = (8, 5, 4)
+_LARGE = 2**16  # Fewer terms than this stay in the cache anyway.
 
 
 def log_shifted(log_p: Array, shift: Scalar) -> Array:
@@ -35,3 +38,38 @@ def probability(log_p: Array) -> Array:
     """`p` for a user's function: strictly inside (0, 1), where a log or a root is still smooth."""
     p, limits = jnp.exp(log_p), jnp.finfo(log_p.dtype)
     return jnp.where(p < limits.tiny, limits.tiny, jnp.where(p >= 1, 1 - limits.epsneg, p))
+
+
+def row_sum(terms: Float[Array, "*batch classes"]) -> Float[Array, "*batch 1"]:
+    """`terms.sum(-1, keepdims=True)`, in a form that XLA fuses with the terms on a CPU."""
+    num_classes = terms.shape[-1]
+    large = terms.size >= _LARGE and num_classes >= 64
+    foldable = any(num_classes % fold == 0 for fold in _FOLDS)
+    return _fused_sum(terms) if large and foldable else _plain_sum(terms)
+
+
+def _plain_sum(terms: Array) -> Array:
+    return terms.sum(-1, keepdims=True)
+
+
+@jax.custom_jvp
+def _fused_sum(terms: Array) -> Array:
+    return jax.lax.platform_dependent(terms, cpu=_folded_sum, default=_plain_sum)
+
+
+_fused_sum.defjvps(lambda tangent, *_: _plain_sum(tangent))
+
+
+def _folded_sum(terms: Array) -> Array:
+    """Adds a few segments of each row together first, in the loop that computes them.
+
+    XLA hands a sum that it recognizes to a library, and so first writes all the terms to memory.
+    """
+    fold = next(n for n in _FOLDS if terms.shape[-1] % n == 0)
+    segments = terms.reshape(*terms.shape[:-1], fold, -1)
+    zero = jnp.zeros((), terms.dtype)
+    return _plain_sum(jax.lax.reduce(segments, zero, _unrecognized_add, (terms.ndim - 1,)))
+
+
+def _unrecognized_add(a: Array, b: Array) -> Array:
+    return -(-a - b)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxnoise.losses._row_sum import row_sum
+from jaxnoise.losses._numerics import row_sum
 
 # Terms are evaluated at this log-probability wherever their result is thrown away, so that no
 # infinity reaches a gradient.
-HARMLESS = -1.0
+PLACEHOLDER_LOG_P = -1.0
 
 
 class Classes(NamedTuple):
@@ -49,8 +49,8 @@ class Prediction(NamedTuple):
         """Leaves one class of each example out of `total`."""
         return self._replace(present=self.present & (self.classes.ids != label))
 
-    def corner(self) -> tuple[Classes, "Prediction"]:
-        """One class of each example, and the prediction that is certain of it."""
+    def perfect(self) -> tuple[Classes, "Prediction"]:
+        """A label for each example, and the one-hot prediction of it, where a loss is least."""
         log_p, index, count = self.classes
         label = jnp.argmax(self.present, axis=-1, keepdims=True).astype(index.dtype)
         certain = jnp.zeros(label.shape, log_p.dtype)
@@ -69,22 +69,24 @@ def predict(
     size = logits.shape[-1]
     present = logits != -jnp.inf
     count = jnp.maximum(row_sum(present.astype(logits.dtype)), 1)
-    peak = jax.lax.stop_gradient(logits).max(-1, keepdims=True)
-    kept = peak != -jnp.inf
-    peak = jnp.where(kept, peak, 0)
-    log_total = jnp.log(jnp.where(kept, jnp.exp(logits - peak).sum(-1, keepdims=True), 1))
+    max_logit = jax.lax.stop_gradient(logits).max(-1, keepdims=True)
+    kept = max_logit != -jnp.inf
+    max_logit = jnp.where(kept, max_logit, 0)
+    log_normalizer = jnp.log(jnp.where(kept, jnp.exp(logits - max_logit).sum(-1, keepdims=True), 1))
 
     index = jnp.expand_dims(jnp.arange(size, dtype=jnp.int32), range(logits.ndim - 1))
-    classes = Classes(jnp.where(present, logits - peak - log_total, HARMLESS), index, count)
-    prediction = Prediction(classes, present, -log_total)
+    classes = Classes(
+        jnp.where(present, logits - max_logit - log_normalizer, PLACEHOLDER_LOG_P), index, count
+    )
+    prediction = Prediction(classes, present, -log_normalizer)
     if labels is None:
         return classes, prediction, kept
 
     ids = labels.astype(jnp.int32)
-    inside = (ids >= 0) & (ids < size) & (ids.astype(labels.dtype) == labels)
-    ids = jnp.where(inside, ids, 0)
+    in_range = (ids >= 0) & (ids < size) & (ids.astype(labels.dtype) == labels)
+    ids = jnp.where(in_range, ids, 0)
     logit = jnp.take_along_axis(logits, ids, axis=-1, mode="promise_in_bounds")
     # A factor, unlike a `where`, makes the gradient NaN as well.
-    poison = jnp.where(kept & ~(inside & (logit != -jnp.inf)), jnp.nan, 1)
-    log_p = poison * jnp.where(kept, logit - peak - log_total, HARMLESS)
+    nan_if_invalid = jnp.where(kept & ~(in_range & (logit != -jnp.inf)), jnp.nan, 1)
+    log_p = nan_if_invalid * jnp.where(kept, logit - max_logit - log_normalizer, PLACEHOLDER_LOG_P)
     return Classes(log_p, ids, count), prediction, kept

@@ -57,10 +57,14 @@ class UserSeparable(SeparableLoss):
     passive_function: Elementwise | None = static()
 
     def active(self, log_p: Array) -> Array:
-        return apply(self.active_function, log_p)
+        return apply_to_probability(self.active_function, log_p)
 
     def passive(self, log_p: Array) -> Array | None:
-        return None if self.passive_function is None else apply(self.passive_function, log_p)
+        return (
+            None
+            if self.passive_function is None
+            else apply_to_probability(self.passive_function, log_p)
+        )
 
     def __repr__(self) -> str:
         return super().__repr__().replace("_function=", "=")
@@ -81,18 +85,18 @@ def separable(active: Elementwise, passive: Elementwise | None = None) -> Loss:
 
     Reference: Ma et al. 2020, "Normalized Loss Functions for Deep Learning with Noisy Labels".
     """
-    passive = None if passive is None else function("passive", passive)
-    return UserSeparable(function("active", active), passive)
+    passive = None if passive is None else require_function("passive", passive)
+    return UserSeparable(require_function("active", active), passive)
 
 
-def function(name: str, value: Elementwise) -> Elementwise:
+def require_function(name: str, value: Elementwise) -> Elementwise:
     """Checks a user's term when the loss is built."""
     if not callable(value) or isinstance(value, Loss):
         raise ValueError(f"{name} must be a function of probabilities, not {value!r}.")
     return value
 
 
-def apply(f: Elementwise, log_p: Array) -> Array:
+def apply_to_probability(f: Elementwise, log_p: Array) -> Array:
     """A user's function of probabilities, at `log_p`."""
     terms = jnp.asarray(f(probability(log_p)), log_p.dtype)
     if terms.shape != log_p.shape:

@@ -4,14 +4,13 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from jaxnoise.losses._arguments import Scalar, number
+from jaxnoise.losses._arguments import Scalar, format_call, number
 from jaxnoise.losses._classic import CrossEntropy, Focal, cross_entropy, focal
 from jaxnoise.losses._loss import Loss, Terms, require_loss
 from jaxnoise.losses._prediction import Classes, Prediction
-from jaxnoise.losses._spelling import spell
 
 
-def _share(part: Array, whole: Array, count: Array) -> Array:
+def _fraction(part: Array, whole: Array, count: Array) -> Array:
     """`part / whole`; an equal share where there is nothing to divide, as with one class."""
     nothing = whole == 0
     return jnp.where(nothing, 1 / count, part / jnp.where(nothing, 1, whole))
@@ -22,10 +21,10 @@ class Normalized(Loss):
 
     def per_label(self, labels: Classes, prediction: Prediction) -> Terms:
         # Dividing by a negative sum would reverse the loss, so it is first lifted to 0.
-        floor = jnp.minimum(self.loss.per_label(*prediction.corner()), 0)
+        floor = jnp.minimum(self.loss.per_label(*prediction.perfect()), 0)
         whole = prediction.total(self.loss.per_label(prediction.classes, prediction))
         part = self.loss.per_label(labels, prediction)
-        return _share(part - floor, whole - labels.num_classes * floor, labels.num_classes)
+        return _fraction(part - floor, whole - labels.num_classes * floor, labels.num_classes)
 
     def __repr__(self) -> str:
         if isinstance(self.loss, Focal):
@@ -50,7 +49,7 @@ def normalize(loss: Loss) -> Normalized:
 def nce() -> Normalized:
     """Normalized cross-entropy: `log(p_y) / sum_k log(p_k)`.
 
-    It underfits alone, and is published in sums such as `5 * nce() + vce(a=0.4)`.
+    It underfits alone. Try `5 * nce() + vce(a=0.2)` for about 100 classes.
 
     >>> nce() == normalize(cross_entropy())
     True
@@ -62,6 +61,8 @@ def nce() -> Normalized:
 
 def nfl(gamma: ArrayLike = 0.5, detach: bool = False) -> Normalized:
     """The normalized focal loss: `normalize(focal(gamma, detach))`.
+
+    Try `nfl(gamma=0.5) + rce(A=-9.21)` for about 10 classes.
 
     >>> print(f"{nfl(gamma=0.5)(jnp.zeros(4), 0):.4f}")
     0.2500
@@ -76,23 +77,27 @@ class NormalizedNegative(Loss):
     min_prob: Scalar
 
     def per_label(self, labels: Classes, prediction: Prediction) -> Terms:
-        whole = prediction.total(self._headroom(prediction.classes.log_p))
-        return 1 - _share(self._headroom(labels.log_p), whole, labels.num_classes)
+        whole = prediction.total(self._below_ceiling(prediction.classes.log_p))
+        return 1 - _fraction(self._below_ceiling(labels.log_p), whole, labels.num_classes)
 
-    def _headroom(self, log_p: Array) -> Array:
+    def _below_ceiling(self, log_p: Array) -> Array:
         floor = jnp.log(self.min_prob)
         return jnp.where(log_p < floor, 0, self.loss.active(floor) - self.loss.active(log_p))
 
     def __repr__(self) -> str:
         if isinstance(self.loss, CrossEntropy):
-            return spell("nnce", min_prob=self.min_prob)
-        return spell("nnfl", gamma=self.loss.gamma, min_prob=self.min_prob, detach=self.loss.detach)
+            return format_call("nnce", min_prob=self.min_prob)
+        return format_call(
+            "nnfl", gamma=self.loss.gamma, min_prob=self.min_prob, detach=self.loss.detach
+        )
 
 
 def nnce(min_prob: ArrayLike = 1e-7) -> NormalizedNegative:
     """Normalized negative cross-entropy: `1 - h(p_y) / sum_k h(p_k)`.
 
     Here `h(p) = log(max(p, min_prob) / min_prob)`, how far cross-entropy is below its ceiling.
+
+    Try `5 * nce() + 5 * nnce()` for about 10 classes.
 
     >>> print(f"{nnce()(jnp.zeros(4), 0):.4f}")
     0.7500
@@ -106,6 +111,8 @@ def nnfl(
     gamma: ArrayLike = 0.5, min_prob: ArrayLike = 1e-7, detach: bool = False
 ) -> NormalizedNegative:
     """The normalized negative focal loss: `nnce` with `focal(gamma, detach)` for cross-entropy.
+
+    Try `5 * nfl() + 5 * nnfl()` for about 10 classes.
 
     >>> print(f"{nnfl(gamma=0.5)(jnp.zeros(4), 0):.4f}")
     0.7500

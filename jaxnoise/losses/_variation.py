@@ -20,10 +20,12 @@ class VariationCrossEntropy(SeparableLoss):
 
 
 def vce(a: ArrayLike) -> VariationCrossEntropy:
-    """Cross-entropy with a bounded slope: `-log(p_y + a)`, for `a >= 0`.
+    """Variation cross-entropy, whose slope is bounded: `-log(p_y + a)`, for `a >= 0`.
 
     Its variation ratio is `(1 + a) / a`. A larger `a` tolerates more noise and fits more slowly.
-    The gradient shrinks like `1 / a`, so pair `a` with a weight: `10 * vce(a=4)`.
+    The gradient shrinks like `1 / a`, so pair `a` with a weight.
+
+    Try `10 * vce(a=4)` for about 10 classes, and `5 * nce() + vce(a=0.2)` for 100.
 
     >>> print(f"{vce(a=0.25)(jnp.zeros(4), 0):.4f}")
     0.6931
@@ -45,6 +47,8 @@ def vel(a: ArrayLike) -> VariationExponential:
     """The variation exponential loss: `a ** -p_y`, for `a > 1`.
 
     Its variation ratio is `a`. A smaller `a` tolerates more noise and fits more slowly.
+
+    Try `11 * vel(a=1.25)` for about 10 classes, and `5 * nce() + vel(a=6)` for 100.
 
     >>> print(f"{vel(a=4)(jnp.zeros(2), 0):.4f}")
     0.5000
@@ -74,6 +78,8 @@ def vmse(a: ArrayLike, power: ArrayLike = 2.0) -> VariationMeanError:
 
     At power 2 its variation ratio is `a / (a - 1)`. A larger `a` tolerates more noise, and scales
     the gradient by about `2a / K`.
+
+    Try `vmse(a=30)` for about 10 classes, and `5 * nce() + vmse(a=20)` for 100.
 
     >>> print(f"{vmse(a=2)(jnp.zeros(2), 0):.4f}")
     1.2500

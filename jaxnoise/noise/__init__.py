@@ -1,7 +1,7 @@
 """Label noise as pure functions of a PRNG key and example ids.
 
 A noise matrix `T` has `T[i, j] = P(label j | true class i)`, so its rows sum to 1. A rate is the
-chance that a label comes out wrong: a flip never lands on the true class.
+probability that a label comes out wrong: a flip never lands on the true class.
 """
 
 from jaxnoise.noise.class_conditional import CorruptLabels, corrupt, corrupt_exact

@@ -11,8 +11,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 from jaxnoise.noise import draws
 from jaxnoise.noise.matrices import check_matrix
 
-# Chances are whole multiples of 2**-30. Integer sums are exact in any order, so a label is the
-# same on every kind of device and in NumPy.
+# Probabilities are whole multiples of 2**-30. Integer sums are exact in any order, so a label is
+# the same on every kind of device and in NumPy.
 _BITS = 30
 _BLOCK = 16  # Thresholds in a cache line.
 
@@ -132,20 +132,21 @@ def corrupt_exact(
       Ye et al., Active Negative Loss Functions for Learning with Noisy Labels, 2023.
     """
     check_matrix(matrix)
-    moves = np.array(matrix, np.float64)
-    moves /= moves.sum(axis=1, keepdims=True)
-    np.fill_diagonal(moves, 0)
-    noisy = draws.label_vector(labels, len(moves))
+    flips = np.array(matrix, np.float64)
+    flips /= flips.sum(axis=1, keepdims=True)
+    np.fill_diagonal(flips, 0)
+    noisy = draws.label_vector(labels, len(flips))
     first, second = draws.uniforms(key, ids, len(noisy))
-    classes = draws.rows_by_class(noisy, len(moves))
-    expected = moves.sum(axis=1) * [len(rows) for rows in classes]
+    classes = draws.rows_by_class(noisy, len(flips))
+    expected = flips.sum(axis=1) * [len(rows) for rows in classes]
     # Rounding the running total hands each class's remainder on to the next.
     counts = np.diff(np.floor(expected.cumsum() + 0.5), prepend=0).astype(int)
-    for rows, weights, count in zip(classes, moves, counts, strict=True):
+    for rows, weights, count in zip(classes, flips, counts, strict=True):
         if count:
             chosen = rows[np.lexsort((second[rows], first[rows]))[:count]]
             # Evenly spaced quantiles from a random start: every count is its mean, rounded.
-            noisy[chosen] = draws.choose(weights, (np.arange(count) + second[chosen[0]]) / count)
+            quantiles = (np.arange(count) + second[chosen[0]]) / count
+            noisy[chosen] = draws.inverse_cdf(weights, quantiles)
     return noisy
 
 
@@ -156,7 +157,9 @@ def _integers(labels: Any) -> Any:
 
 
 def _thresholds(matrix: Float[Any, "K K"]) -> Int[Any, "K K"]:
-    return (matrix.astype(np.float32) * 2**_BITS).round().astype(np.int32).cumsum(1, np.int32)
+    """Each row's cumulative distribution, in fixed point."""
+    fixed_point = (matrix.astype(np.float32) * 2**_BITS).round().astype(np.int32)
+    return fixed_point.cumsum(1, np.int32)
 
 
 def _draw(
@@ -171,7 +174,7 @@ def _draw(
     given = labels.reshape(-1).astype(np.int32)
     row = xp.clip(given, 0, size - 1)
     bits, _ = draws.threefry(key, words.reshape(-1, 2))
-    # A row may sum to just under 1. The shortfall must not reach a class of chance 0.
+    # A row may sum to just under 1. The shortfall must not reach a class of probability 0.
     point = xp.minimum((bits >> (32 - _BITS)).astype(np.int32), thresholds[:, -1][row] - 1)
     # First among the ends of blocks, a table small enough to stay in cache, then within one block.
     padded = xp.pad(thresholds, ((0, 0), (0, -size % _BLOCK)), mode="edge")

@@ -17,9 +17,9 @@ def cycle(groups: Iterable[int]) -> dict[int, int]:
     for label, group in enumerate(groups):
         members.setdefault(int(group), []).append(label)
     return {
-        label: ring[(place + 1) % len(ring)]
-        for ring in members.values()
-        for place, label in enumerate(ring)
+        label: labels[(index + 1) % len(labels)]
+        for labels in members.values()
+        for index, label in enumerate(labels)
     }
 
 
@@ -32,7 +32,7 @@ _CIFAR100_SUPERCLASSES = (
     (36, 50, 65, 74, 80), (47, 52, 56, 59, 96), (8, 13, 48, 58, 90), (41, 69, 81, 85, 89),
 )
 # fmt: on
-_COARSE = {fine: coarse for coarse, ring in enumerate(_CIFAR100_SUPERCLASSES) for fine in ring}
+_COARSE = {fine: coarse for coarse, fines in enumerate(_CIFAR100_SUPERCLASSES) for fine in fines}
 
 CLASS_MAPS: Mapping[str, Mapping[int, int]] = MappingProxyType(
     {

@@ -60,7 +60,7 @@ def key_words(key: PRNGKeyArray) -> UInt32[Array, "2"]:
 def threefry(key: UInt32[Any, "2"], ids: UInt32[Any, "N 2"]) -> tuple[UInt32[Any, " N"], ...]:
     """Two random words per id, by Threefry-2x32 (Salmon et al. 2011), JAX's own generator.
 
-    It is spelt with operators so that it also runs on NumPy arrays: a loader's worker process
+    It is written with operators so that it also runs on NumPy arrays: a loader's worker process
     then draws the same bits without starting JAX, which would claim the accelerator.
     """
     schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
@@ -98,9 +98,11 @@ def rows_by_class(labels: Int[np.ndarray, " N"], num_classes: int) -> list[Int[n
     return np.split(np.argsort(labels, kind="stable"), ends[:-1])
 
 
-def choose(weights: Float[np.ndarray, "... K"], draws: Float[np.ndarray, " N"]) -> np.ndarray:
-    """The class at each quantile `draws`, in (0, 1), of one row of weights or of a row each."""
+def inverse_cdf(
+    weights: Float[np.ndarray, "... K"], quantiles: Float[np.ndarray, " N"]
+) -> np.ndarray:
+    """The class at each of `quantiles`, in (0, 1), of one row of weights or of a row each."""
     totals = np.cumsum(weights, axis=-1, dtype=np.float64)
     if totals.ndim == 1:
-        return np.searchsorted(totals, draws * totals[-1])
-    return (totals < draws[:, None] * totals[:, -1:]).sum(axis=1)
+        return np.searchsorted(totals, quantiles * totals[-1])
+    return (totals < quantiles[:, None] * totals[:, -1:]).sum(axis=1)

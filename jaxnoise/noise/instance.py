@@ -26,7 +26,7 @@ def part_dependent(
 ) -> Int[np.ndarray, " N"]:
     """Instance-dependent noise: similar inputs are mistaken for the same class.
 
-    An example flips with its own chance, drawn from N(rate, 0.1²) truncated to [0, 1]. Its wrong
+    An example has its own flip rate, drawn from N(rate, 0.1²) truncated to [0, 1]. Its wrong
     label is drawn from `softmax(x W_y)` without the true class `y`, where `x` is the flattened
     input and `W_y` a standard normal matrix. Truncation pulls the realized rate towards a half
     (0.129 at 0.1, 0.206 at 0.2); a rate of exactly 0 flips nothing.
@@ -41,7 +41,7 @@ def part_dependent(
       inputs: Images or features. uint8 is read as a share of 255.
       labels: The class ids of all examples.
       num_classes: K.
-      rate: The mean chance of a flip, before truncation.
+      rate: The mean flip rate, before truncation.
       ids: As for `corrupt`.
       exact: Use the variant of Wang et al.: exactly `floor(rate * N)` examples flip, chosen
         uniformly, and `x` is standardized along its last axis (for images, per channel).
@@ -56,14 +56,14 @@ def part_dependent(
     if rate == 0:
         return noisy
     flip_key, weight_key = jax.random.split(key)
-    whether, where = draws.uniforms(flip_key, ids, len(noisy))
+    flip_draws, class_draws = draws.uniforms(flip_key, ids, len(noisy))
     flips = np.zeros(len(noisy), bool)
     if exact:
-        flips[np.lexsort((where, whether))[: _count(rate, len(noisy))]] = True
+        flips[np.lexsort((class_draws, flip_draws))[: _count(rate, len(noisy))]] = True
         shift, scale = _moments(inputs)
     else:
-        # The example's own chance is used once and is independent of x, so its mean will do.
-        flips = whether < _truncated_mean(rate)
+        # The example's own flip rate is used once and is independent of x, so its mean will do.
+        flips = flip_draws < _truncated_mean(rate)
         shift, scale = np.zeros(()), np.array(255.0 if inputs.dtype == np.uint8 else 1.0)
     shape = (math.prod(inputs.shape[1:]), num_classes)
     for label, rows in enumerate(draws.rows_by_class(noisy, num_classes)):
@@ -73,8 +73,8 @@ def part_dependent(
             if not np.isfinite(scores).all():
                 raise ValueError("The inputs hold NaN or infinity. Fill or drop those examples.")
             scores[:, label] = -np.inf
-            chances = np.exp(scores - scores.max(axis=1, keepdims=True))
-            noisy[chunk] = draws.choose(chances, where[chunk])
+            probabilities = np.exp(scores - scores.max(axis=1, keepdims=True))
+            noisy[chunk] = draws.inverse_cdf(probabilities, class_draws[chunk])
     return noisy
 
 
@@ -113,6 +113,7 @@ def _count(rate: float, total: int) -> int:
 
 
 def _truncated_mean(rate: float) -> float:
+    """The mean of N(rate, 0.1²) truncated to [0, 1]."""
     ends = (np.array([0, 1]) - rate) / _RATE_SPREAD
     density = np.exp(-(ends**2) / 2) / math.sqrt(2 * math.pi)
     mass = (math.erf(ends[1] / math.sqrt(2)) - math.erf(ends[0] / math.sqrt(2))) / 2

@@ -12,7 +12,7 @@ _ROW_SUM_TOLERANCE = 1e-4
 
 
 def symmetric(num_classes: int, rate: float) -> Float[np.ndarray, "K K"]:
-    """Noise that sends a wrong label to any other class with equal chance.
+    """Noise that sends a wrong label to any other class with equal probability.
 
     `T[i, i] = 1 - rate` and `T[i, j] = rate / (K - 1)`. Code that redraws a share `r` of labels
     from all K classes, the true one included, has `rate = r * (K - 1) / K`.
@@ -88,7 +88,9 @@ def check_matrix(matrix: Float[ArrayLike, "K K"]) -> None:
     values = np.asarray(matrix, np.float64)
     if not (values >= 0).all():
         i, j = np.argwhere(~(values >= 0))[0]
-        raise ValueError(f"Entry [{i}, {j}] of the noise matrix is {values[i, j]}: not a chance.")
+        raise ValueError(
+            f"Entry [{i}, {j}] of the noise matrix is {values[i, j]}: not a probability."
+        )
     sums = values.sum(axis=1)
     row = (np.abs(sums - 1) > _ROW_SUM_TOLERANCE).argmax()
     if abs(sums[row] - 1) > _ROW_SUM_TOLERANCE:

@@ -3,10 +3,14 @@
 These functions take concrete losses and matrices, outside `jit`, and compute in float64.
 """
 
-from jaxnoise.theory._bounds import excess_risk_bound, symmetry_gap
-from jaxnoise.theory._calibrate import calibrate
-from jaxnoise.theory._slopes import slope, slope_bounds, variation_ratio
-from jaxnoise.theory._tolerance import Tolerance, tolerance
+from jaxnoise.theory._slopes import (
+    excess_risk_bound,
+    slope,
+    slope_bounds,
+    symmetry_gap,
+    variation_ratio,
+)
+from jaxnoise.theory._tolerance import Tolerance, calibrate, tolerance
 
 __all__ = [
     "Tolerance",

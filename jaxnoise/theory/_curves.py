@@ -26,7 +26,7 @@ _LOG_P = np.concatenate(
 
 
 class Curve(NamedTuple):
-    """One term by rising probability, with a second row if the term depends on the class."""
+    """One term at rising probabilities. It has one row, or several if it depends on the class."""
 
     values: Float[np.ndarray, "rows points"]
     slopes: Float[np.ndarray, "rows samples"]
@@ -58,9 +58,12 @@ class Curve(NamedTuple):
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """Each row's least and greatest slope, limits included, for a term that never falls."""
         low, high = np.maximum(self.slopes.min(axis=1), 0), self.slopes.max(axis=1)
-        for end, before, change in ((0, 1, 1 + 1e-9), (-1, -2, 1 + 1e-4)):
-            low = np.where(self.slopes[:, end] * change < self.slopes[:, before], 0, low)
-            high = np.where(self.slopes[:, end] > self.slopes[:, before] * change, np.inf, high)
+        # A slope that is still changing at an end of the grid is on its way to 0 or to infinity.
+        near_zero = self.slopes[:, 0], self.slopes[:, 1], 1e-9
+        near_one = self.slopes[:, -1], self.slopes[:, -2], 1e-4
+        for last, previous, rtol in (near_zero, near_one):
+            low = np.where(last * (1 + rtol) < previous, 0, low)
+            high = np.where(last > previous * (1 + rtol), np.inf, high)
         return low, high
 
     def ratios(self) -> np.ndarray:
@@ -120,6 +123,7 @@ def _differentiate(loss: Loss, log_p: Array, index: Array, count: Array) -> tupl
         classes = Classes(log_p, index, jnp.full((1, 1), count, log_p.dtype))
         return [loss.active_term(classes), loss.passive_term(classes)]
 
+    # A tangent of d(log p)/dp = 1/p gives the slopes with respect to p.
     values, slopes = jax.jvp(terms, (log_p,), (jnp.exp(-log_p),))
     return tuple(None if v is None else Curve(v, s) for v, s in zip(values, slopes, strict=True))
 
@@ -131,7 +135,7 @@ def _with_jumps(curve: Curve) -> Curve:
         chords = np.diff(values) * _STEPS
         sides = inner[:, :-1], inner[:, 1:]
         expected = np.clip(chords, np.minimum(*sides), np.maximum(*sides))
-        noise = 1e-4 * np.abs(expected) + 1e-14 * _STEPS * np.abs(values[:, 1:])
-        chords = np.where(np.abs(chords - expected) > noise, chords, expected)
+        rounding = 1e-4 * np.abs(expected) + 1e-14 * _STEPS * np.abs(values[:, 1:])
+        chords = np.where(np.abs(chords - expected) > rounding, chords, expected)
     between = np.arange(_MIDDLE.start + 1, _MIDDLE.stop)
     return curve._replace(slopes=np.insert(curve.slopes, between, chords, axis=1))

@@ -12,7 +12,7 @@ from jaxnoise import losses as L
 from tests.losses.catalog import every_loss
 
 
-def test_repr_is_the_spelling():
+def test_repr_rebuilds_the_loss():
     built_in = {k: v for k, v in every_loss(3).items() if k not in ("separable", "additive")}
     for loss in [*built_in.values(), L.nnfl(detach=True), L.nfl(detach=True), L.vmse(1, 3)]:
         assert eval(repr(loss), vars(L).copy()) == loss

@@ -20,20 +20,20 @@ def test_the_table_was_found():
 
 
 @pytest.mark.parametrize(
-    ("spelling", "num_classes", "rate"),
+    ("expression", "num_classes", "rate"),
     [
-        pytest.param(spelling, size, rate, marks=() if name in HEADLINE else pytest.mark.slow)
+        pytest.param(expression, size, rate, marks=() if name in HEADLINE else pytest.mark.slow)
         for name, few, many in ROWS
-        for spelling, size, rate in [(few, 10, 0.01), (many, 100, 0.1)]
+        for expression, size, rate in [(few, 10, 0.01), (many, 100, 0.1)]
     ],
 )
-def test_learns(spelling, num_classes, rate):
+def test_learns(expression, num_classes, rate):
     rng = np.random.default_rng(0)
     clean = np.arange(30 * num_classes) % num_classes  # Too many for the model to memorize.
     centers = rng.standard_normal((num_classes, 32), np.float32)
     x, x_test = centers[clean] + rng.standard_normal((2, len(clean), 32), np.float32) / 3
     y = np.asarray(noise.corrupt(jax.random.key(0), clean, noise.symmetric(num_classes, 0.2)))
-    loss = eval(spelling, vars(losses) | {"frequencies": np.bincount(y)})
+    loss = eval(expression, vars(losses) | {"frequencies": np.bincount(y)})
     optimizer = optax.sgd(rate, momentum=0.9)
 
     def step(_, state):

@@ -38,7 +38,7 @@ def test_labels_follow_the_rows_of_any_matrix(size):
     labels = np.arange(20_000 * size) % size
     noisy = noise.CorruptLabels(KEY, matrix)({"label": labels, "id": np.arange(len(labels))})
     shares = confusion(labels, noisy["label"], size) / 20_000
-    # The bound is 0 where the chance is.
+    # The bound is 0 where the probability is.
     assert (np.abs(shares - matrix) <= 4.5 * np.sqrt(matrix * (1 - matrix) / 20_000)).all()
 
 

@@ -51,29 +51,53 @@ def brier(a):
     return L.separable(lambda u: (a - u) ** 2, lambda p: p**2)
 
 
-OFTEN_GUARANTEED = [
+# Noise under which a guarantee can be wrong: some labels flip, and the right one stays likeliest.
+MATRICES = [
+    matrix
+    for matrix in random_matrices(60)
+    if (matrix.argmax(1) == np.arange(K)).all() and matrix.trace() < K
+]
+CATALOG = every_loss(K)
+TOLERANT = [
     *(L.vce(0.3), L.vce(2), L.vel(3), L.vmse(2), L.vmse(3, 1.5), L.vmse(2, 3), L.vmse(1, 0.5)),
     *(L.gce(2), brier(2), L.nce(), L.wrll([1, 30, 900]), 5 * L.nce() + L.vce(4)),
     *(L.vce(0.1) + 9 * L.mae(), L.normalize(L.vce(4)), L.normalize(L.mse())),
 ]
-TRAPS = [
+# The noisy risk of each of these is least away from the true class's corner.
+INTOLERANT = [
     L.separable(lambda u: jnp.where(u > 0.9, 0.5, 0) - u),  # A step that autodiff cannot see.
     L.separable(lambda u: -u, lambda p: -2 * jnp.sqrt(p)),
     L.additive(lambda p: -p),
+    *(CATALOG[name] for name in ("cross_entropy", "focal", "mse", "gce", "sce", "js")),
 ]
-OTHERS = [*every_loss(K).values(), L.symmetrize(L.mse()), L.normalize(L.rll()), L.nfl(detach=True)]
+UNPROVEN = [CATALOG[name] for name in ("epsilon_softmax", "separable", "normalize")]
+MORE_TOLERANT = [
+    *(loss for loss in CATALOG.values() if loss not in INTOLERANT + UNPROVEN),
+    *(L.symmetrize(L.mse()), L.normalize(L.rll())),
+]
 
 
 @pytest.mark.parametrize(
     "loss",
-    OFTEN_GUARANTEED + TRAPS + [pytest.param(loss, marks=pytest.mark.slow) for loss in OTHERS],
+    TOLERANT + [pytest.param(loss, marks=pytest.mark.slow) for loss in MORE_TOLERANT],
     ids=repr,
 )
 def test_a_guarantee_means_the_true_corner_is_least(loss):
-    guaranteed = [matrix for matrix in random_matrices(60) if theory.tolerance(loss, matrix)]
+    guaranteed = [matrix for matrix in MATRICES if theory.tolerance(loss, matrix)]
+    assert len(guaranteed) > 5
     assert all(true_class_probability(loss, matrix) == 1 for matrix in guaranteed)
-    assert len(guaranteed) > 5 or loss not in OFTEN_GUARANTEED
-    assert not guaranteed or loss not in TRAPS
+
+
+@pytest.mark.parametrize("loss", INTOLERANT, ids=repr)
+def test_a_loss_that_leaves_the_corner_has_no_guarantee(loss):
+    failures = [matrix for matrix in MATRICES if true_class_probability(loss, matrix) < 1]
+    assert len(failures) > 5
+    assert not any(theory.tolerance(loss, matrix) for matrix in failures)
+
+
+@pytest.mark.parametrize("loss", UNPROVEN, ids=repr)
+def test_no_proof_means_no_guarantee(loss):
+    assert not theory.tolerance(loss, noise.symmetric(K, 0.3))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +160,7 @@ def test_the_gap_and_the_excess_risk_are_within_their_bounds(loss):
     values = table(loss)
     assert 0 < np.ptp(values.sum(1)) <= theory.symmetry_gap(loss)
     worst = 0
-    for matrix in filter(lambda m: theory.tolerance(L.mae(), m), random_matrices(60)):
+    for matrix in MATRICES:
         excess = (values[(values @ matrix.T).argmin(0), range(K)] - values.min(0)).max()
         assert excess <= theory.excess_risk_bound(loss, matrix)
         worst = max(worst, excess)
