@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import jaxnoise
-from jaxnoise.data import pictures, sources, stream
-from jaxnoise.data.augment import AUGMENTATIONS
+from jaxnoise.data import pictures, sources
 from jaxnoise.errors import UserError
 from jaxnoise.train import train
 
@@ -81,7 +80,7 @@ def test_streaming_says_in_one_line_that_it_takes_python_3_14(monkeypatch):
     monkeypatch.setitem(sys.modules, "grain", None)
     images = pictures.from_array(np.zeros((1, 8, 8, 3), np.uint8))
     with pytest.raises(UserError, match=r"^.*takes Python 3\.14.*$"):
-        next(stream.batches(images, np.zeros((1, 1), int), AUGMENTATIONS["none"], 8, None))
+        next(pictures.stream(images, np.zeros((1, 1), int), "center", 8, None))
 
 
 def test_the_source_keeps_to_the_syntax_of_gpu_images():

@@ -1,1 +1,5 @@
-"""Data sets as indexed sources, their corruption and their augmentation."""
+"""Classification data: reading it, corrupting its labels, splitting it and batching it.
+
+`sources.load` reads any source into a `dataset.Dataset`, through `arrays`, `folders`, `tables` or
+`tfds_sets`.
+"""

@@ -50,8 +50,10 @@ def read_npz(path: epath.Path, keys: tuple[str, ...]) -> dict[str, np.ndarray]:
 def from_npz(path: epath.Path, *, held_out: bool = False) -> Dataset:
     """The data set in an .npz file; see `from_arrays`."""
     arrays = read_npz(path, (*_KEYS, "x_train", "y_train"))
-    renamed = {key.removesuffix("_train"): value for key, value in sorted(arrays.items())[::-1]}
-    return from_arrays(renamed, path.stem, str(path), held_out=held_out)
+    for key in ("x", "y"):
+        if f"{key}_train" in arrays:
+            arrays.setdefault(key, arrays[f"{key}_train"])
+    return from_arrays(arrays, path.stem, str(path), held_out=held_out)
 
 
 def from_arrays(
@@ -75,13 +77,13 @@ def from_arrays(
         names = classes.in_order(np.unique(splits[0].labels))
     else:
         names = classes.find_classes(splits[0].labels, where)
-    train, *tests = (
-        classes.encode(split, names, f"{where} (y{suffix})", by_name="class_names" not in arrays)
-        for split, suffix in zip(splits, suffixes, strict=True)
-    )
-    return Dataset(
-        name, train, {"test": tests[0]} if tests else {}, names, classes.lookalikes(names)
-    )
+    # Without `class_names`, an integer label is its class's name: labels may count from 1.
+    encode = classes.to_ids if "class_names" in arrays else classes.encode
+    train = encode(splits[0], names, f"{where} (y{suffixes[0]})")
+    tests = {}
+    if len(splits) > 1:
+        tests["test"] = encode(splits[1], names, f"{where} (y_test)")
+    return Dataset(name, train, tests, names, notes=classes.lookalikes(names))
 
 
 def _split(arrays: Mapping[str, Any], suffix: str, where: str) -> Split:
@@ -98,7 +100,8 @@ def _split(arrays: Mapping[str, Any], suffix: str, where: str) -> Split:
             f"{where} has {len(inputs):,} rows in {x} but {len(labels):,} in {y}. Give one label "
             "per example."
         )
-    return Split(inputs, labels, np.asarray(arrays.get(f"ids{suffix}", np.arange(len(labels)))))
+    ids = arrays.get(f"ids{suffix}", np.arange(len(labels)))
+    return Split(inputs, labels, np.asarray(ids))
 
 
 def _inputs(x: np.ndarray, where: str) -> np.ndarray:
@@ -110,7 +113,7 @@ def _inputs(x: np.ndarray, where: str) -> np.ndarray:
         )
     if x.ndim == 3:
         x = x[..., None]
-    elif x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4:
+    elif x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] > 4:  # Channels come first.
         x = np.moveaxis(x, 1, 3)
     as_bytes = x.ndim == 4 and x.dtype.kind in "iu" and x.min() >= 0 and x.max() <= 255
     return np.ascontiguousarray(x, np.uint8 if as_bytes else np.float32)
@@ -120,7 +123,7 @@ def _labels(y: np.ndarray, where: str) -> np.ndarray:
     """A vector of integers or strings, from that or from a column, whole floats or one-hot rows."""
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
-    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():
+    elif y.ndim == 2 and np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all():  # One-hot rows.
         y = y.argmax(axis=1)
     if y.ndim != 1 or y.dtype.kind not in "biufSUO":
         raise UserError(f"{where} is {y.dtype} of shape {y.shape}. Give one label per example.")

@@ -15,8 +15,8 @@ class Augmentation:
     """Random changes to training images, in the order of the attributes.
 
     Attributes:
-      crop: How a picture that streams from disk is cut to size, on the host (`geometry.frame`).
-        Images in memory already have their size and skip this.
+      crop: How a picture that streams from disk is cut to size, on the host
+        (`pictures.crop_and_resize`). Images in memory already have their size and skip this.
       shift: Move by up to this share of each side and fill with black; 1/8 of 32 pixels is the
         usual "pad by 4, then crop".
       flip: Mirror half of the images left to right.
@@ -36,24 +36,27 @@ class Augmentation:
         self, keys: Key[Array, " B"], images: Shaped[Array, "B H W C"]
     ) -> Float[Array, "B H W C"]:
         """Augments images with values from 0 to 255, each by its own key."""
-        if self == Augmentation(self.crop):
+        only_crops = self == Augmentation(crop=self.crop)
+        if only_crops:
             return images.astype(jnp.float32)
         return jax.vmap(self._augment)(keys, images)
 
     def _augment(self, key: Array, image: Shaped[Array, "H W C"]) -> Float[Array, "H W C"]:
         draws = jax.random.uniform(key, (8,), jnp.float32, minval=-1)
+        shifts, mirrored, turn, tones, hue = draws[:2], draws[2] < 0, draws[3], draws[4:7], draws[7]
         if self.shift or self.rotate:
-            image = self._move(image, draws[:4])
+            image = self._warp(image, shifts, mirrored, turn)
         elif self.flip:
-            image = jnp.where(draws[2] < 0, image[:, ::-1], image)
+            image = jnp.where(mirrored, image[:, ::-1], image)
         image = image.astype(jnp.float32)
         if self.jitter:
-            image = adjust_tone(image, *(1 + self.jitter * draws[4:7]))
+            brightness, contrast, saturation = 1 + self.jitter * tones
+            image = adjust_tone(image, brightness, contrast, saturation)
         if self.hue and image.shape[-1] == 3:
-            image = turn_hue(image, self.hue * draws[7])
+            image = turn_hue(image, self.hue * hue)
         return image
 
-    def _move(self, image: Array, draws: Float[Array, "4"]) -> Array:
+    def _warp(self, image: Array, shifts: Float[Array, "2"], mirrored: Array, turn: Array) -> Array:
         """Shifts, flips and rotates with one look-up, by tracing each pixel back to its source."""
         height, width, channels = image.shape
 
@@ -61,12 +64,12 @@ class Augmentation:
             return (y >= 0) & (y < height) & (x >= 0) & (x < width)
 
         def offset(draw: Array, side: int) -> Array:
-            most = round(self.shift * side)
-            return jnp.clip(jnp.round(draw * (most + 0.5)), -most, most).astype(jnp.int32)
+            limit = round(self.shift * side)
+            return jnp.clip(jnp.round(draw * (limit + 0.5)), -limit, limit).astype(jnp.int32)
 
         y, x = jnp.indices((height, width), jnp.int32)
         if self.rotate:
-            angle = jnp.deg2rad(self.rotate * draws[3])
+            angle = jnp.deg2rad(self.rotate * turn)
             middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
             cos, sin = jnp.cos(angle), jnp.sin(angle)
             dy, dx = y.astype(jnp.float32) - middle_y, x.astype(jnp.float32) - middle_x
@@ -74,8 +77,8 @@ class Augmentation:
             x = jnp.round(middle_x + cos * dx - sin * dy).astype(jnp.int32)
         visible = inside(y, x)
         if self.flip:
-            x = jnp.where(draws[2] < 0, width - 1 - x, x)
-        y, x = y + offset(draws[0], height), x + offset(draws[1], width)
+            x = jnp.where(mirrored, width - 1 - x, x)
+        y, x = y + offset(shifts[0], height), x + offset(shifts[1], width)
         pixels = jnp.take(image.reshape(-1, channels), y * width + x, axis=0, mode="clip")
         return jnp.where((visible & inside(y, x))[..., None], pixels, 0)
 
@@ -101,15 +104,15 @@ def turn_hue(image: Float[Array, "H W 3"], turns: Array) -> Float[Array, "H W 3"
     r, g, b = image[..., 0], image[..., 1], image[..., 2]
     value = jnp.maximum(jnp.maximum(r, g), b)
     chroma = value - jnp.minimum(jnp.minimum(r, g), b)
-    lean = jnp.where(
-        value == r, g - b, jnp.where(value == g, b - r + 2 * chroma, r - g + 4 * chroma)
-    )
-    sextant = lean / jnp.maximum(chroma, 1e-6) + 6 * turns
+    # The hue in sixths of a turn, times the chroma: red is at 0, green at 2 and blue at 4.
+    near_red, near_green, near_blue = g - b, b - r + 2 * chroma, r - g + 4 * chroma
+    scaled_hue = jnp.where(value == r, near_red, jnp.where(value == g, near_green, near_blue))
+    hue = scaled_hue / jnp.maximum(chroma, 1e-6) + 6 * turns
 
-    def channel(start: int) -> Array:
-        place = sextant + start
-        place -= 6 * jnp.floor(place / 6)
-        return value - chroma * jnp.clip(jnp.minimum(place, 4 - place), 0, 1)
+    def channel(offset: int) -> Array:
+        k = hue + offset
+        k -= 6 * jnp.floor(k / 6)
+        return value - chroma * jnp.clip(jnp.minimum(k, 4 - k), 0, 1)
 
     return jnp.stack([channel(5), channel(3), channel(1)], axis=-1)
 

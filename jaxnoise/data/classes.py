@@ -26,14 +26,15 @@ def find_classes(labels: np.ndarray, where: str) -> tuple[str, ...]:
     if labels.dtype.kind == "U":
         return in_order(values)
     # A gap or a negative number is more often a typo or a mark for "unlabelled" than a class.
-    expected = np.arange(len(values)) + (values[0] == 1)
-    if (strays := values[values != expected]).size:
-        cause = "is negative" if strays[0] < 0 else f"skips {expected[-len(strays)]}"
-        raise UserError(
-            f"Example {np.argmax(labels == strays[0])} of {where} has label {strays[0]}, which "
-            f"{cause}. Correct or drop it; if it is a class, add `class_names` or save the labels "
-            "as strings."
-        )
+    first = 1 if values[0] == 1 else 0
+    for expected, value in enumerate(values.tolist(), first):
+        if value != expected:
+            cause = "is negative" if value < 0 else f"skips {expected}"
+            raise UserError(
+                f"Example {np.argmax(labels == value)} of {where} has label {value}, which "
+                f"{cause}. Correct or drop it; if it is a class, add `class_names` or save the "
+                "labels as strings."
+            )
     return tuple(map(str, values))
 
 
@@ -49,37 +50,49 @@ def lookalikes(class_names: Iterable[str]) -> tuple[str, ...]:
     return (f"Classes that look alike, kept apart until they are spelled alike: {_few(found)}",)
 
 
-def encode(split: Split, class_names: Sequence[str], where: str, *, by_name: bool) -> Split:
-    """The split with class ids for labels. Unless `by_name`, integers already are class ids."""
-    given = split.labels
-    if by_name or given.dtype.kind == "U":
-        index = {name: label for label, name in enumerate(class_names)}
-        values, inverse = np.unique(given, return_inverse=True)
-        labels = np.array([index.get(str(value), -1) for value in values])[inverse]
-        classes = _few(class_names)
-    else:
-        labels, classes = given, f"0 to {len(class_names) - 1}"
-    if (outside := np.flatnonzero((labels < 0) | (labels >= len(class_names)))).size:
-        row = outside[0]
-        raise UserError(
-            f"Example {example_name(split, row)} of {where} has label {given[row].item()!r}, but "
-            f"the classes are {classes}. Correct the label or drop the example."
-        )
-    return dataclasses.replace(split, labels=labels.astype(np.int32))
+def encode(split: Split, class_names: Sequence[str], where: str) -> Split:
+    """Returns the split with class ids in place of labels that are class names."""
+    by_name = {name: class_id for class_id, name in enumerate(class_names)}
+    values, value_of_row = np.unique(split.labels, return_inverse=True)
+    class_ids = np.array([by_name.get(str(value), -1) for value in values])[value_of_row]
+    _refuse_unknown(split, class_ids < 0, _few(class_names), where)
+    return dataclasses.replace(split, labels=class_ids.astype(np.int32))
+
+
+def check_ids(split: Split, num_classes: int, where: str) -> Split:
+    """Returns the split with int32 labels, if each is a class id."""
+    outside = (split.labels < 0) | (split.labels >= num_classes)
+    _refuse_unknown(split, outside, f"0 to {num_classes - 1}", where)
+    return dataclasses.replace(split, labels=split.labels.astype(np.int32))
+
+
+def to_ids(split: Split, class_names: Sequence[str], where: str) -> Split:
+    """Returns the split with class ids. Strings are class names, and integers already are ids."""
+    if split.labels.dtype.kind == "U":
+        return encode(split, class_names, where)
+    return check_ids(split, len(class_names), where)
 
 
 def translate(split: Split, old: Sequence[str], new: Sequence[str], where: str) -> Split:
     """Relabels a split from one source's classes to another's, by name where both have names."""
-    named = dataclasses.replace(split, labels=np.array(old)[split.labels])
+    labels = np.array(old)[split.labels]
     if _numerals(old) and not _numerals(new):
-        numbered = dataclasses.replace(split, labels=named.labels.astype(np.int64))
-        return encode(numbered, new, where, by_name=False)
-    return encode(named, new, where, by_name=True)
+        labels = labels.astype(np.int64)
+    return to_ids(dataclasses.replace(split, labels=labels), new, where)
 
 
 def example_name(split: Split, row: int | np.integer) -> str:
     """What the user calls the example in this row."""
     return str((split.ids if split.names is None else split.names)[row])
+
+
+def _refuse_unknown(split: Split, is_unknown: np.ndarray, classes: str, where: str) -> None:
+    if is_unknown.any():
+        row = is_unknown.argmax()
+        raise UserError(
+            f"Example {example_name(split, row)} of {where} has label {split.labels[row].item()!r}"
+            f", but the classes are {classes}. Correct the label or drop the example."
+        )
 
 
 def _few(names: Sequence[str]) -> str:

@@ -21,14 +21,15 @@ class Pictures(Protocol):
 
 
 class Slots(NamedTuple):
-    """The last inputs of a table's row, each of which names a word or category and its weight.
+    """The sparse part of a table's row: its last inputs, each of which names a token and a weight.
 
-    A row of text then takes a number for each of its own words, not for each word there is.
+    A token is a word or a category. A text then takes one input for each of its own words, and not
+    one for each word of the vocabulary. `models.tabular.Tabular` embeds them.
 
     Attributes:
-      categories: The slots in a row that name categories. They come first.
-      words: Those that name words.
-      tokens: The words and categories that they can name; at most 2**15.
+      categories: How many slots in a row name categories. They come first.
+      words: How many name words.
+      tokens: The size of the vocabulary of both; at most 2**15.
     """
 
     categories: int = 0

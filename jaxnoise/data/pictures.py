@@ -1,11 +1,11 @@
-"""Images that are decoded on demand, and the rule for when they are held in memory instead."""
+"""Images on disk: decoding and cropping them, into one array in memory or a stream of batches."""
 
 import dataclasses
 import functools
 import io
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
@@ -14,13 +14,18 @@ from etils import epath
 from PIL import Image, ImageOps
 
 from jaxnoise.data.dataset import DEFAULT_SIDE, Pictures
-from jaxnoise.data.geometry import frame
-from jaxnoise.errors import UserError
+from jaxnoise.errors import UserError, require_python_3_14
 
 # A data set whose decoded images take more than this streams from disk.
 MEMORY_LIMIT = 2 * 2**30
 
-Shape = tuple[int, ...]
+_CROP_SHARE = 224 / 256  # The ImageNet recipes show the model 224 of every 256 pixels.
+_MIN_AREA = 0.08
+_MIN_ASPECT, _MAX_ASPECT = 3 / 4, 4 / 3
+_BATCHES_AHEAD = 2
+_MAX_THREADS = 64
+
+type Shape = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,6 +69,7 @@ def decode(content: bytes, name: str) -> Image.Image:
     # Pillow's own conversion would clip at 255. It opens a 16-bit PGM file in its 32-bit mode.
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    # Other 32-bit pixels are accepted only if 8 bits hold them exactly.
     if image.mode in ("I", "F") and (np.asarray(image) != np.asarray(image.convert("L"))).any():
         raise UserError(
             f"The image {name} has signed or 32-bit pixels, whose range is not known. Save the "
@@ -72,12 +78,13 @@ def decode(content: bytes, name: str) -> Image.Image:
     return image
 
 
-def natural_shape(pictures: Pictures) -> Shape:
-    """The size that a sample of small pictures share, or else the default, in colour."""
+def default_shape(pictures: Pictures) -> Shape:
+    """Returns the size that a sample of small pictures share, or else 224 × 224, in colour."""
+    # Not `splitting.fixed_sample`: other rows could give a saved run another size when it resumes.
     rows = np.unique(np.linspace(0, len(pictures) - 1, 32).astype(int))
     sizes = {pictures[row].size for row in rows}
-    width, height = sizes.pop()
-    if sizes or max(width, height) > DEFAULT_SIDE:
+    width, height = next(iter(sizes))
+    if len(sizes) > 1 or max(width, height) > DEFAULT_SIDE:
         return DEFAULT_SIDE, DEFAULT_SIDE, 3
     return height, width, 3
 
@@ -87,33 +94,133 @@ def fits_in_memory(count: int, shape: Shape) -> bool:
     return count * math.prod(shape) <= MEMORY_LIMIT
 
 
-def pixels(
-    image: Image.Image, shape: Shape, crop: str = "center", rng: np.random.Generator | None = None
-) -> np.ndarray:
-    """A picture as a uint8 array of this shape; see `geometry.frame`."""
-    mode = ("L", "LA", "RGB", "RGBA")[shape[2] - 1]
-    if image.has_transparency_data and "A" not in mode:
-        # Dropping the alpha would turn a black drawing on nothing into a black square.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode != mode:
-        image = image.convert(mode)
-    return np.asarray(frame(image, shape[:2], crop, rng)).reshape(shape)
-
-
 def to_array(pictures: Pictures, shape: Shape) -> np.ndarray:
     """All the pictures, decoded into one `[N, H, W, C]` uint8 array."""
     images = np.empty((len(pictures), *shape), np.uint8)
 
     def fill(row: int) -> None:
-        images[row] = pixels(pictures[row], shape)
+        images[row] = _pixels(pictures[row], shape)
 
     # Tiny images spend their time in Python, where threads only queue for the interpreter.
     if shape[0] * shape[1] <= 64 * 64:
-        list(map(fill, range(len(images))))
+        for row in range(len(images)):
+            fill(row)
     else:
         with ThreadPoolExecutor(os.process_cpu_count()) as pool:
             list(pool.map(fill, range(len(images))))
     return images
+
+
+def stream(
+    pictures: Pictures,
+    rows: np.ndarray,
+    crop: str,
+    size: int,
+    seed: tuple[int, ...] | None,
+) -> Iterator[np.ndarray]:
+    """Yields `[batch, size, size, 3]` uint8 images, holding only a few batches at a time.
+
+    Args:
+      pictures: The images.
+      rows: `[steps, batch]` the rows of each batch.
+      crop: How each picture is cut to size; see `crop_and_resize`.
+      size: The side of the result.
+      seed: With the row, it fixes a training crop, so it should include the epoch. None gives
+        the evaluation crop.
+    """
+    require_python_3_14("grain", "Streaming images that do not fit in memory")
+    import grain
+
+    def read(row: int) -> np.ndarray | UserError:
+        rng = None if seed is None else np.random.default_rng((*seed, row))
+        try:
+            return _pixels(pictures[row], (size, size, 3), crop, rng)
+        except UserError as error:
+            return error  # Raised here, it would gain grain's notes on its own internals.
+
+    def stack(images: list[np.ndarray | UserError]) -> np.ndarray | UserError:
+        errors = [image for image in images if isinstance(image, UserError)]
+        return errors[0] if errors else np.stack(images)  # type: ignore[arg-type]
+
+    if not rows.size:
+        return
+    ahead = _BATCHES_AHEAD * rows.shape[1]
+    # Pillow decodes and resizes outside the interpreter lock, so threads are enough.
+    threads = min(2 * (os.process_cpu_count() or 1), _MAX_THREADS, ahead)
+    iterator = iter(
+        grain.MapDataset.source(rows.reshape(-1))
+        .map(read)
+        .to_iter_dataset(grain.ReadOptions(num_threads=threads, prefetch_buffer_size=ahead))
+        .batch(rows.shape[1], batch_fn=stack)
+    )
+    try:
+        for batch in iterator:
+            if isinstance(batch, UserError):
+                raise batch
+            yield batch
+    finally:
+        iterator.close()
+
+
+def _pixels(
+    image: Image.Image, shape: Shape, crop: str = "center", rng: np.random.Generator | None = None
+) -> np.ndarray:
+    """A picture as a uint8 array of this shape; see `crop_and_resize`."""
+    mode = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}[shape[2]]
+    if image.has_transparency_data and "A" not in mode:
+        # Dropping the alpha would turn a black drawing on nothing into a black square.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode != mode:
+        image = image.convert(mode)
+    return np.asarray(crop_and_resize(image, shape[:2], crop, rng)).reshape(shape)
+
+
+def crop_and_resize(
+    image: Image.Image, size: tuple[int, ...], crop: str, rng: np.random.Generator | None = None
+) -> Image.Image:
+    """Crops and resizes in one pass, so that only the pixels that are kept get resampled.
+
+    | `crop` | training | evaluation |
+    |---|---|---|
+    | `center` | the largest central box | the same |
+    | `random_resized` | 8% to 100% of the area, aspect 3:4 to 4:3 | central 7/8 of the short side |
+    | `squash_random` | 7/8 of each side, anywhere | the central 7/8 of each side |
+
+    Args:
+      image: The picture.
+      size: The height and width of the result.
+      crop: A row of the table.
+      rng: The source of a training crop, or None for evaluation.
+    """
+    height, width = size
+    x_position, y_position = 0.5, 0.5  # Of the box, as a share of the space around it.
+    if crop == "squash_random":
+        box_width, box_height = image.width * _CROP_SHARE, image.height * _CROP_SHARE
+    elif crop == "random_resized" and rng is not None:
+        box_width, box_height = _random_box_size(image.width, image.height, rng)
+    else:
+        scale = min(image.height / height, image.width / width)
+        if crop != "center":
+            scale *= _CROP_SHARE
+        box_width, box_height = min(image.width, width * scale), min(image.height, height * scale)
+    if crop != "center" and rng is not None:
+        x_position, y_position = rng.random(2)
+
+    left = (image.width - box_width) * x_position
+    top = (image.height - box_height) * y_position
+    box = left, top, min(left + box_width, image.width), min(top + box_height, image.height)
+    return image.resize((width, height), Image.Resampling.BILINEAR, box)
+
+
+def _random_box_size(width: int, height: int, rng: np.random.Generator) -> tuple[float, float]:
+    """The crop of Szegedy et al. 2015: ten tries, then the largest box of an allowed aspect."""
+    for _ in range(10):
+        area = width * height * rng.uniform(_MIN_AREA, 1.0)
+        aspect = math.exp(rng.uniform(math.log(_MIN_ASPECT), math.log(_MAX_ASPECT)))
+        box_width, box_height = math.sqrt(area * aspect), math.sqrt(area / aspect)
+        if box_width <= width and box_height <= height:
+            return box_width, box_height
+    return min(width, height * _MAX_ASPECT), min(height, width / _MIN_ASPECT)
 
 
 def _open_file(root: epath.Path, path: str) -> Image.Image:

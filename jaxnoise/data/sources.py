@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from jaxnoise import expressions
-from jaxnoise.data import arrays, classes, folders, pictures, tables, web_images
+from jaxnoise.data import arrays, classes, folders, pictures, tables
 from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError, require_python_3_14
 
@@ -41,12 +41,12 @@ def load(
     """
     if image_size < 0:
         raise UserError(f"The image size cannot be {image_size}. Give pixels, or 0 to keep it.")
-    path = _existing(source)
+    path = _existing_path(source)
     if path is not None and not path.is_dir() and tables.is_table(path):
         return tables.load(source, test_source, table_options or tables.Options(), embedder)
-    if path is not None and path.is_dir() and web_images.is_webvision(path):
+    if path is not None and path.is_dir() and folders.is_webvision(path):
         ilsvrc12 = epath.Path(test_source).expanduser() if test_source else None
-        return web_images.webvision_mini(path, ilsvrc12)
+        return folders.webvision_mini(path, ilsvrc12)
     dataset, shape = _read(source, held_out=False)
     if len(set(dataset.class_names)) < max(dataset.num_classes, 2):
         raise UserError(
@@ -58,7 +58,7 @@ def load(
         test = other.tests.get("test", other.train)
         test = classes.translate(test, other.class_names, dataset.class_names, test_source)
         dataset = dataclasses.replace(dataset, tests={**dataset.tests, "test": test})
-    return _settle(dataset, shape, image_size)
+    return _conform_splits(dataset, shape, image_size)
 
 
 def unlabelled(
@@ -66,28 +66,36 @@ def unlabelled(
 ) -> tuple[np.ndarray | Pictures, np.ndarray]:
     """The inputs in an array, an .npz file, an image or a folder of images, and their names."""
     if isinstance(source, np.ndarray):
-        found, where = {"x": source}, "the array"
-    else:
-        path, where = epath.Path(source).expanduser(), os.fspath(source)
-        if not path.exists():
-            raise UserError(f"There is no file or folder {where}. Check the path.")
-        if path.is_dir() or path.suffix.lower() not in (".npz", ".npy"):
-            names = np.array(list(folders.image_paths(path)) if path.is_dir() else [path.name], "O")
-            if not len(names):
-                raise UserError(f"There are no images in {where}. Check the path.")
-            return pictures.from_files(path if path.is_dir() else path.parent, names), names
-        found = arrays.read_npz(path, ("x", "ids"))
-        if "x" not in found:
-            raise UserError(f"{where} has no array 'x'. Save it with numpy.savez(PATH, x=inputs).")
-    blank = np.zeros(found["x"].shape[:1], int)
-    split = arrays.from_arrays({"x": found["x"], "y": blank}, "", where, held_out=True).train
+        return _unlabelled_arrays({"x": source}, "the array")
+    path, where = epath.Path(source).expanduser(), os.fspath(source)
+    if not path.exists():
+        raise UserError(f"There is no file or folder {where}. Check the path.")
+    if path.is_dir():
+        names = np.array(list(folders.image_paths(path)), object)
+        if not len(names):
+            raise UserError(f"There are no images in {where}. Check the path.")
+        return pictures.from_files(path, names), names
+    if path.suffix.lower() in (".npz", ".npy"):
+        return _unlabelled_arrays(arrays.read_npz(path, ("x", "ids")), where)
+    names = np.array([path.name], object)
+    return pictures.from_files(path.parent, names), names
+
+
+def _unlabelled_arrays(
+    found: Mapping[str, np.ndarray], where: str
+) -> tuple[np.ndarray | Pictures, np.ndarray]:
+    if "x" not in found:
+        raise UserError(f"{where} has no array 'x'. Save it with numpy.savez(PATH, x=inputs).")
+    # With one class for all, the inputs pass through the same checks as training inputs.
+    zeros = np.zeros(found["x"].shape[:1], int)
+    split = arrays.from_arrays({"x": found["x"], "y": zeros}, "", where, held_out=True).train
     names = found.get("ids", split.ids)
     if names.shape != split.ids.shape:
         raise UserError(f"{where} has {len(split):,} rows in x, and needs as many ids.")
     return _checked(split, ("0",), where).inputs, names
 
 
-def _existing(source: str) -> epath.Path | None:
+def _existing_path(source: str) -> epath.Path | None:
     if not source:
         raise UserError("No data source is given. Name a TFDS data set, a file or a folder.")
     if source == "digits" or re.fullmatch(r"\w+(\.\w+)+\(.*\)", source, re.DOTALL):
@@ -104,7 +112,7 @@ def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | Non
     shape = None
     if source == "digits":
         dataset = arrays.digits()
-    elif (path := _existing(source)) is not None:
+    elif (path := _existing_path(source)) is not None:
         dataset, shape = _read_path(path, held_out)
     elif _is_function(source):
         dataset = _call(source, held_out)
@@ -135,16 +143,17 @@ def _read_path(path: epath.Path, held_out: bool) -> tuple[Dataset, pictures.Shap
         from jaxnoise.data import tfds_sets
 
         return tfds_sets.from_directory(path)
-    if web_images.is_clothing1m(path):
-        return web_images.clothing1m(path), None
+    if folders.is_clothing1m(path):
+        return folders.clothing1m(path), None
     return folders.from_folder(path), None
 
 
 def _is_function(source: str) -> bool:
-    match = re.fullmatch(r"([^\W\d]\w*)(\.\w+)+(\(.*\))?", source, re.DOTALL)
+    """Returns whether a source is a dotted name that is called, or whose package is installed."""
+    match = re.fullmatch(r"(?P<package>[^\W\d]\w*)(\.\w+)+(?P<call>\(.*\))?", source, re.DOTALL)
     if match is None or source.lower().endswith(_FILE_SUFFIXES):
         return False
-    return bool(match[3]) or importlib.util.find_spec(match[1]) is not None
+    return bool(match["call"]) or importlib.util.find_spec(match["package"]) is not None
 
 
 def _call(source: str, held_out: bool) -> Dataset:
@@ -176,46 +185,60 @@ def _checked(split: Split, class_names: tuple[str, ...], where: str) -> Split:
                 f"Example {classes.example_name(split, finite.argmin())} of {where} has NaN or "
                 "infinity among its inputs. Fill in the value or drop the example."
             )
-    split = classes.encode(split, class_names, where, by_name=False)
-    return split if (ids[:-1] < ids[1:]).all() else split.take(np.argsort(ids))
+    split = classes.to_ids(split, class_names, where)
+    is_sorted = (ids[:-1] < ids[1:]).all()
+    return split if is_sorted else split.take(np.argsort(ids))
 
 
-def _settle(dataset: Dataset, shape: pictures.Shape | None, image_size: int) -> Dataset:
+def _conform_splits(dataset: Dataset, shape: pictures.Shape | None, image_size: int) -> Dataset:
     """Gives all splits the training split's shape, and decodes them if they fit in memory."""
-    first = dataset.train.inputs
-    splits = [dataset.train, *dataset.tests.values()]
-    if isinstance(first, np.ndarray):
-        wanted = first.shape[1:]
+    train = dataset.train.inputs
+    if isinstance(train, np.ndarray):
+        shape, dtype = train.shape[1:], train.dtype
     elif dataset.name == "clothing1m":
-        return dataset
+        return dataset  # Its recipe crops at random on the host, so it always streams.
     else:
-        wanted = shape or pictures.natural_shape(first)
-    if image_size and len(wanted) == 3:
-        wanted = (image_size, image_size, wanted[2])
-    kept = isinstance(first, np.ndarray) and first.shape[1:] == wanted
-    resident = kept or pictures.fits_in_memory(sum(map(len, splits)), wanted)
-    dtype = first.dtype if isinstance(first, np.ndarray) else np.dtype(np.uint8)
+        shape, dtype = shape or pictures.default_shape(train), np.dtype(np.uint8)
+    if image_size and len(shape) == 3:
+        shape = (image_size, image_size, shape[2])
 
-    def settle(split: Split) -> Split:
-        return dataclasses.replace(split, inputs=conform(split.inputs, wanted, dtype, resident))
+    already_in_memory = isinstance(train, np.ndarray) and train.shape[1:] == shape
+    count = len(dataset.train) + sum(len(split) for split in dataset.tests.values())
+    resident = already_in_memory or pictures.fits_in_memory(count, shape)
 
-    tests = {name: settle(split) for name, split in dataset.tests.items()}
-    return dataclasses.replace(dataset, train=settle(dataset.train), tests=tests, side=wanted[0])
+    def conformed(split: Split) -> Split:
+        return dataclasses.replace(split, inputs=conform(split.inputs, shape, dtype, resident))
+
+    tests = {name: conformed(split) for name, split in dataset.tests.items()}
+    return dataclasses.replace(dataset, train=conformed(dataset.train), tests=tests, side=shape[0])
 
 
 def conform(
     inputs: np.ndarray | Pictures, shape: tuple[int, ...], dtype: np.dtype, resident: bool
 ) -> np.ndarray | Pictures:
-    """The inputs as an array of this form or, unless `resident`, as pictures to cut later."""
-    given = (inputs.dtype, inputs.shape[1:]) if isinstance(inputs, np.ndarray) else None
-    if resident and given == (dtype, shape):
-        return inputs
-    kinds = [(dtype, shape)] + ([given] if given else [])
-    if not all(kind == np.uint8 and len(sides) == 3 and sides[2] <= 4 for kind, sides in kinds):
-        found = f"{given[0]} of shape {given[1]}" if given else "image files"
+    """Returns the inputs in the form that a run takes, resizing images where that is needed.
+
+    Args:
+      inputs: Features, images in an array, or pictures on disk.
+      shape: The shape of one example.
+      dtype: Its type.
+      resident: Whether to return an array in memory, or else pictures to crop as they stream.
+    """
+    resizable = _is_uint8_image(shape, dtype)
+    found = "image files"
+    if isinstance(inputs, np.ndarray):
+        if resident and (inputs.shape[1:], inputs.dtype) == (shape, dtype):
+            return inputs
+        resizable = resizable and _is_uint8_image(inputs.shape[1:], inputs.dtype)
+        found = f"{inputs.dtype} of shape {inputs.shape[1:]}"
+    if not resizable:
         raise UserError(
             f"The run takes inputs as {dtype} of shape {shape}, but some are {found}. Give every "
             "split the same form; only uint8 images can be resized."
         )
     source = pictures.from_array(inputs) if isinstance(inputs, np.ndarray) else inputs
     return pictures.to_array(source, shape) if resident else source
+
+
+def _is_uint8_image(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    return dtype == np.uint8 and len(shape) == 3 and shape[2] <= 4

@@ -18,6 +18,7 @@ from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError, gist
 
 _HELD_OUT = ("test", "validation", "val", "valid")
+_NAME_FIELDS = ("id", "file_name", "image/filename")
 
 
 def from_name(name: str) -> tuple[Dataset, pictures.Shape | None]:
@@ -26,7 +27,7 @@ def from_name(name: str) -> tuple[Dataset, pictures.Shape | None]:
     # With community sets visible, an unknown name is looked up in a remote index.
     with visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]):
         builder = _builder(name)
-    _fields(builder)
+    _fields(builder)  # Refuses a set of another kind before downloading it.
     if not (builder.data_path / "dataset_info.json").exists():
         _prepare(builder)
     return _read(builder)
@@ -45,9 +46,10 @@ def from_directory(folder: epath.Path) -> tuple[Dataset, pictures.Shape | None]:
 
 
 def _builder(name: str) -> Any:
-    base, _, rest = name.partition(":")
+    base, _, version = name.partition(":")
     # "namespace:name" would reach for a hub; "name:1.0.0" is a version.
-    if re.fullmatch(r"\w+(/[\w.=,/-]+)?", base, re.ASCII) and re.fullmatch(r"[\d.*]*", rest):
+    is_plain_name = re.fullmatch(r"\w+(/[\w.=,/-]+)?", base, re.ASCII)
+    if is_plain_name and re.fullmatch(r"[\d.*]*", version):
         try:
             # TFDS reads the variable only as it is imported, which is too early for a notebook.
             return tfds.builder(name, try_gcs=False, data_dir=os.environ.get("TFDS_DATA_DIR"))
@@ -136,23 +138,24 @@ def _record(source: Any, row: int) -> Any:
 
 def _split(builder: Any, split: str, image: str, label: str) -> Split:
     source = _source(builder, split)
-    titles = [key for key in ("id", "file_name", "image/filename") if key in builder.info.features]
+    name_field = next((key for key in _NAME_FIELDS if key in builder.info.features), None)
     labels, names = [], []
     for row in range(len(source)):
         example = _record(source, row)
         labels.append(example[label].int64_list.value[0])
-        for title in (example[key] for key in titles[:1]):
-            names += [text.decode() for text in title.bytes_list.value[:1]]
-            names += map(str, title.int64_list.value[:1])
+        if name_field:  # It holds either text or an integer.
+            names += [text.decode() for text in example[name_field].bytes_list.value[:1]]
+            names += [str(number) for number in example[name_field].int64_list.value[:1]]
     rows = np.arange(len(labels))
     images = pictures.LazyPictures(
         functools.partial(_open, source, image, f"{builder.name}'s {split} split"), rows
     )
-    # TFDS stores examples shuffled. An id such as CIFAR's "train_00042" is the original index.
-    indices = [re.fullmatch(r"\D*(\d{1,9})", name) for name in names if titles[0] == "id"]
-    ids = np.array([int(match[1]) for match in indices if match])
-    if len(np.unique(ids)) == len(rows):
-        return Split(images, np.array(labels), ids)
+    if name_field == "id":
+        # TFDS stores examples shuffled. An id such as CIFAR's "train_00042" is the original index.
+        matches = (re.fullmatch(r"\D*(\d{1,9})", name) for name in names)
+        ids = np.array([int(match[1]) for match in matches if match])
+        if len(np.unique(ids)) == len(rows):
+            return Split(images, np.array(labels), ids)
     return Split(images, np.array(labels), rows, np.array(names, object) if names else None)
 
 

@@ -12,8 +12,8 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxnoise.errors import UserError
+from jaxnoise.models.convolution import max_pool
 from jaxnoise.models.layers import Classifier, ConvNorm, Dense, image_shape, pixels_first
-from jaxnoise.models.windows import max_pool
 
 # Channels of each block: 1×1; reduction and 3×3; reduction and second 3×3; projection of the pool.
 _STAGES = (
@@ -75,7 +75,8 @@ class GoogLeNet(Classifier):
         for conv in self.stem:
             x = jax.nn.relu(conv(x))
         for i, stage in enumerate(self.stages):
-            x = max_pool(x, 3, 2) if i else x
+            if i > 0:
+                x = max_pool(x, 3, 2)
             for block in stage:
                 x = block(x)
         return x.mean((0, 1))

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxnoise.errors import UserError
-from jaxnoise.models import windows
+from jaxnoise.models import convolution
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5
 
@@ -41,7 +41,8 @@ class Dense(nnx.Module):
         self.bias = _uniform(rngs, (outputs,), inputs**-0.5)
 
     def __call__(self, x: Array) -> Array:
-        y = jnp.matmul(x, self.kernel[...].astype(x.dtype), precision=windows.precision(x))
+        kernel = self.kernel[...].astype(x.dtype)
+        y = jnp.matmul(x, kernel, precision=convolution.precision(x))
         return y + self.bias[...].astype(x.dtype)
 
 
@@ -66,7 +67,8 @@ class BatchNorm(nnx.Module):
     def _moments(self, x: Array, shift: Array | float) -> tuple[Array, Array]:
         if self.use_running_average:
             return self.mean[...] - shift, self.var[...]
-        axes, count = tuple(range(x.ndim - 1)), x.size // x.shape[-1]
+        axes = tuple(range(x.ndim - 1))
+        count = x.size // x.shape[-1]
         mean = x.mean(axes)
         var = jnp.maximum(jnp.square(x).mean(axes) - jnp.square(mean), 0)
         unbiased = var * (count / max(count - 1, 1))
@@ -76,12 +78,13 @@ class BatchNorm(nnx.Module):
 
     def __call__(self, x: Array, shift: Array | float = 0.0, pool: int | None = None) -> Array:
         """Normalizes `x + shift`, then takes the maximum of `pool`-wide windows at stride 2."""
-        y, scale = x.astype(jnp.promote_types(x.dtype, jnp.float32)), self.scale[...]
+        y = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        scale = self.scale[...]
         mean, var = self._moments(y, shift)
         if pool:
             # Normalizing is monotone, so pooling can go first and leave it a quarter of the work.
             sign = jnp.where(scale < 0, -1, 1).astype(y.dtype)
-            y = sign * windows.max_pool(sign * y, pool, 2)
+            y = sign * convolution.max_pool(sign * y, pool, 2)
         # Here and in the variance, `y - mean` would be one more array to write and to keep.
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
         return (y * gain + (self.bias[...] - mean * gain)).astype(x.dtype)
@@ -109,8 +112,10 @@ class ConvNorm(nnx.Module):
         self.stride, self.pool = stride, pool
 
     def __call__(self, x: Array) -> Array:
-        shift = 0.0 if self.bias is None else self.bias[...]
-        return self.norm(windows.convolve(x, self.kernel[...], self.stride), shift, self.pool)
+        y = convolution.convolve(x, self.kernel[...], self.stride)
+        # BatchNorm cancels a bias, so it only has to enter the running mean.
+        bias = 0.0 if self.bias is None else self.bias[...]
+        return self.norm(y, shift=bias, pool=self.pool)
 
 
 class Classifier(nnx.Module):
@@ -136,12 +141,13 @@ def pixels_first(images: Array) -> Array:
     return images.transpose(1, 2, 0, 3)
 
 
-def image_shape(input_shape: Sequence[int], least: int = 1) -> tuple[int, int, int]:
+def image_shape(input_shape: Sequence[int], min_side: int = 1) -> tuple[int, int, int]:
     """Returns the height, width and channels of inputs that a convolutional model can take."""
-    if len(input_shape) != 3 or min(input_shape[:2]) < least:
+    if len(input_shape) != 3 or min(input_shape[:2]) < min_side:
         raise UserError(
-            f"This model needs (height, width, channels) images of at least {least}×{least}, "
-            f"but an example has shape {tuple(input_shape)}. Use the model mlp."
+            "This model needs (height, width, channels) images of at least "
+            f"{min_side}×{min_side}, but an example has shape {tuple(input_shape)}. "
+            "Use the model mlp."
         )
     height, width, channels = input_shape
     return height, width, channels

@@ -18,29 +18,36 @@ from jaxnoise.models import hub
 from jaxnoise.models.layers import Classifier, ConvNorm, Dense, image_shape, pixels_first
 
 
-class Block(nnx.Module):
+class ResidualBlock(nnx.Module):
     """Two 3×3 convolutions, or a 1×1, 3×3, 1×1 bottleneck, added to a shortcut."""
 
     def __init__(
         self, inputs: int, width: int, stride: int, bottleneck: bool, scale: float, rngs: nnx.Rngs
     ):
         self.outputs = 4 * width if bottleneck else width
-        convs = [ConvNorm(inputs, width, 1, rngs=rngs)] if bottleneck else []
-        convs += [
-            ConvNorm(width if bottleneck else inputs, width, 3, stride=stride, rngs=rngs),
-            ConvNorm(width, self.outputs, 1 if bottleneck else 3, scale=scale, rngs=rngs),
-        ]
+        if bottleneck:
+            convs = [
+                ConvNorm(inputs, width, 1, rngs=rngs),
+                ConvNorm(width, width, 3, stride=stride, rngs=rngs),
+                ConvNorm(width, self.outputs, 1, scale=scale, rngs=rngs),
+            ]
+        else:
+            convs = [
+                ConvNorm(inputs, width, 3, stride=stride, rngs=rngs),
+                ConvNorm(width, self.outputs, 3, scale=scale, rngs=rngs),
+            ]
         self.convs = nnx.List(convs)
-        same = stride == 1 and inputs == self.outputs
+        same_shape = stride == 1 and inputs == self.outputs
         self.shortcut = (
-            None if same else ConvNorm(inputs, self.outputs, 1, stride=stride, rngs=rngs)
+            None if same_shape else ConvNorm(inputs, self.outputs, 1, stride=stride, rngs=rngs)
         )
 
     def __call__(self, x: Array) -> Array:
         y = self.convs[0](x)
         for conv in self.convs[1:]:
             y = conv(jax.nn.relu(y))
-        return jax.nn.relu(y + (x if self.shortcut is None else self.shortcut(x)))
+        shortcut = x if self.shortcut is None else self.shortcut(x)
+        return jax.nn.relu(y + shortcut)
 
 
 class ResNet(Classifier):
@@ -83,12 +90,14 @@ class ResNet(Classifier):
             self.stem = ConvNorm(channels, 64, 3, rngs=rngs)
         else:
             raise UserError(f'stem must be "cifar" or "imagenet", not {stem!r}.')
-        self.stages: nnx.List[nnx.List[Block]] = nnx.List()
-        inputs, scale = 64, 0 if zero_init_residual else 1
+        self.stages: nnx.List[nnx.List[ResidualBlock]] = nnx.List()
+        inputs = 64
+        scale = 0 if zero_init_residual else 1
         for i, depth in enumerate(depths):
             self.stages.append(nnx.List())
             for j in range(depth):
-                block = Block(inputs, 64 * 2**i, 2 if i and not j else 1, bottleneck, scale, rngs)
+                stride = 2 if i > 0 and j == 0 else 1  # Later stages begin by halving the image.
+                block = ResidualBlock(inputs, 64 * 2**i, stride, bottleneck, scale, rngs)
                 self.stages[i].append(block)
                 inputs = block.outputs
         self.head = Dense(inputs, num_classes, rngs=rngs)
@@ -109,10 +118,11 @@ def _pytorch_names(model: ResNet) -> Iterator[tuple[str, nnx.Variable]]:
     layers = [("conv1", "bn1", model.stem)]
     for i, stage in enumerate(model.stages, 1):
         for j, block in enumerate(stage):
-            at = f"layer{i}.{j}"
-            layers += [(f"{at}.conv{k}", f"{at}.bn{k}", c) for k, c in enumerate(block.convs, 1)]
+            prefix = f"layer{i}.{j}"
+            for k, layer in enumerate(block.convs, 1):
+                layers.append((f"{prefix}.conv{k}", f"{prefix}.bn{k}", layer))
             if block.shortcut is not None:
-                layers.append((f"{at}.downsample.0", f"{at}.downsample.1", block.shortcut))
+                layers.append((f"{prefix}.downsample.0", f"{prefix}.downsample.1", block.shortcut))
     for conv, norm, layer in layers:
         yield f"{conv}.weight", layer.kernel
         yield f"{norm}.weight", layer.norm.scale
@@ -123,6 +133,7 @@ def _pytorch_names(model: ResNet) -> Iterator[tuple[str, nnx.Variable]]:
 
 def _load(model: ResNet, source: str) -> None:
     """Copies in pretrained weights. The head stays fresh unless it has as many classes."""
+    # PyTorch puts the output channels first, and we put them last.
     weights = {
         name: (array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T).astype(np.float32)
         for name, array in hub.read_weights(hub.locate(source)).items()
@@ -137,7 +148,8 @@ def _load(model: ResNet, source: str) -> None:
     else:
         weights = {name: array for name, array in weights.items() if not name.startswith("fc.")}
     for name in [*variables, *weights]:
-        needed, found = (d[name].shape if name in d else "absent" for d in (variables, weights))
+        needed = variables[name].shape if name in variables else "absent"
+        found = weights[name].shape if name in weights else "absent"
         if needed != found:
             raise UserError(
                 f"{source} does not fit this ResNet: {name} is {found} there and {needed} here. "

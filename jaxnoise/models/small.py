@@ -29,13 +29,15 @@ class CNN(Classifier):
         dtype: DTypeLike,
     ):
         shrink = 2 ** len(stages)
-        height, width, channels = image_shape(input_shape, least=shrink)
-        widths = [channels] + [stage for stage in stages for _ in range(depth)]
-        self.convs = nnx.List(
-            ConvNorm(inputs, outputs, 3, bias=True, pool=None if i % depth else 2, rngs=rngs)
-            for i, (inputs, outputs) in enumerate(itertools.pairwise(widths), 1)
-        )
-        self.hidden = Dense((height // shrink) * (width // shrink) * widths[-1], hidden, rngs=rngs)
+        height, width, channels = image_shape(input_shape, min_side=shrink)
+        self.convs: nnx.List[ConvNorm] = nnx.List()
+        for outputs in stages:
+            for layer in range(depth):
+                pool = 2 if layer == depth - 1 else None
+                self.convs.append(ConvNorm(channels, outputs, 3, bias=True, pool=pool, rngs=rngs))
+                channels = outputs
+        flat_size = (height // shrink) * (width // shrink) * channels
+        self.hidden = Dense(flat_size, hidden, rngs=rngs)
         self.norm = BatchNorm(hidden)
         self.head = Dense(hidden, num_classes, rngs=rngs)
         self.dtype = jnp.dtype(dtype)

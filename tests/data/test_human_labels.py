@@ -9,9 +9,8 @@ import numpy as np
 import pooch
 import pytest
 
-from jaxnoise.data import human_labels as module
-from jaxnoise.data.dataset import Split
-from jaxnoise.data.human_labels import human_labels
+from jaxnoise.data import corruption
+from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError
 
 NAME = "CIFAR-10_human.pt"
@@ -23,6 +22,10 @@ def split(ids, labels=None):
     return Split(np.zeros((len(ids), 1)), ids if labels is None else np.array(labels), ids)
 
 
+def human_labels(label_set, train, path=""):
+    return corruption.human(Dataset("cifar", train, {}, ()), label_set, path).labels
+
+
 @pytest.fixture
 def publish(tmp_path, monkeypatch):
     """Serves a made-up label file from this machine, and makes its SHA-256 the known one."""
@@ -30,14 +33,14 @@ def publish(tmp_path, monkeypatch):
     server = http.server.HTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, args=(0.01,)).start()
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(module, "URL", f"http://127.0.0.1:{server.server_port}/")
+    monkeypatch.setattr(corruption, "CIFAR_N_URL", f"http://127.0.0.1:{server.server_port}/")
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path / "cache")
 
     def write(content):
         with zipfile.ZipFile(tmp_path / NAME, "w") as archive:
             archive.writestr("archive/data.pkl", pickle.dumps(content, protocol=2))
         digest = hashlib.sha256((tmp_path / NAME).read_bytes()).hexdigest()
-        monkeypatch.setitem(module.SHA256, NAME, digest)
+        monkeypatch.setitem(corruption.CIFAR_N_SHA256, NAME, digest)
         return tmp_path / NAME
 
     yield write
@@ -91,7 +94,7 @@ def test_other_data_is_refused(write_npz, examples):
     ],
 )
 def test_the_authors_files(shared, label_set, wrong):
-    name, _, clean_key = module.LABEL_SETS[label_set]
+    name, _, clean_key = corruption.CIFAR_N_LABEL_SETS[label_set]
     folder = shared / "data" / ("cifar10n" if name == NAME else "cifar100n")
     clean = np.load(folder / "labels.npz")[clean_key]
     noisy = human_labels(label_set, split(np.arange(50_000), clean), str(folder / name))

@@ -102,8 +102,7 @@ def test_a_large_set_streams_in_the_same_order(prepared, monkeypatch):
 
 
 def test_a_shuffled_sharded_pipeline_keeps_each_noisy_label(data_dir, tfds):
-    import grain
-
+    grain = pytest.importorskip("grain")
     source = tfds.builder("toy_shades", data_dir=data_dir).as_data_source("train")
     key, matrix = jax.random.key(0), noise.symmetric(3, 0.5)
     flip, seen = noise.CorruptLabels(key, matrix, keep_clean="clean"), {}
@@ -171,7 +170,7 @@ def test_prepared_data_needs_neither_tensorflow_nor_the_builder(prepared):
 
 
 @pytest.mark.slow
-def test_cifar10n_worst_on_the_real_cifar10(shared):
+def test_cifar10n_worst_on_the_real_cifar10(shared, tfds):
     folder = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
     if not list(folder.glob("cifar10/*/cifar10-train.array_record*")):
         pytest.skip("CIFAR-10 is not prepared")

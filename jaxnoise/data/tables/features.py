@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxnoise.data.dataset import Slots
 from jaxnoise.data.tables import labels, numbers, roles, words
-from jaxnoise.data.tables.table import Table, fold, listing, sample
+from jaxnoise.data.tables.table import Table, canonical, listing, sample
 from jaxnoise.errors import UserError
 
 MAX_WORDS = 20_000
@@ -22,8 +22,8 @@ MAX_INPUT_BYTES = 2**33
 
 _CHUNK = 2**13
 
-Encoder = Callable[[Sequence[str]], np.ndarray]  # From texts to `[N, D]` inputs.
-Embedder = Callable[[str], Encoder]  # Takes the name of a pretrained model.
+type Encoder = Callable[[Sequence[str]], np.ndarray]  # From texts to `[N, D]` inputs.
+type Embedder = Callable[[str], Encoder]  # Takes the name of a pretrained model.
 
 
 def no_embedder(name: str) -> Encoder:
@@ -37,11 +37,12 @@ class Column:
     Attributes:
       name: Its name in the training file.
       role: One of `roles.FEATURES`.
-      dense: The dense features that it fills. For numbers, a second one marks missing values.
-      slots: The slots that it fills.
+      dense: How many dense features it fills. For numbers, a second one marks missing values.
+      slots: How many slots it fills.
       mark: The decimal mark of numbers.
       center: Their median.
-      spread: Their scale.
+      spread: Half the distance from their 16th to their 84th percentile, which for a normal
+        distribution is the standard deviation.
       tokens: The categories or words that are known.
       idf: The inverse document frequency of each word.
     """
@@ -78,19 +79,25 @@ class Preprocessing:
         embedder: Embedder,
     ) -> Self:
         """Fits the columns that `features` gives roles. Their order in the file does not count."""
-        sharing = collections.Counter(features.values())
-        marks = numbers.decimal_marks(table, [n for n in features if features[n] == roles.NUMBER])
+        columns_by_role = collections.Counter(features.values())  # They share its vocabulary.
+        numeric = [name for name, role in features.items() if role == roles.NUMBER]
+        marks = numbers.decimal_marks(table, numeric)
+        # Text comes last, because the slots of words follow those of categories.
+        in_order = sorted(
+            features, key=lambda name: (features[name] == roles.TEXT, canonical(name))
+        )
         columns = []
-        for name in sorted(features, key=lambda name: (features[name] == roles.TEXT, fold(name))):
+        for name in in_order:
             cells, role = table.columns[name], features[name]
             if role == roles.NUMBER:
                 column = _fit_numbers(name, sample(cells), marks[name])
             elif role == roles.CATEGORY:
-                column = _fit_categories(name, cells, MAX_CATEGORIES // sharing[role])
+                column = _fit_categories(name, cells, MAX_CATEGORIES // columns_by_role[role])
             elif text_model:
-                column = Column(name, role, dense=embedder(text_model)([""]).shape[1])
+                encode = embedder(text_model)
+                column = Column(name, role, dense=encode([""]).shape[1])
             else:
-                tokens, idf, slots = words.fit(cells, MAX_WORDS // sharing[role])
+                tokens, idf, slots = words.fit(cells, MAX_WORDS // columns_by_role[role])
                 column = Column(name, role, slots=slots, tokens=tokens, idf=idf)
             columns.append(column)
         return cls(columns, id_column, table.separator, text_model)
@@ -105,11 +112,11 @@ class Preprocessing:
 
     @property
     def slots(self) -> Slots:
-        categories, text = (
-            sum(column.slots for column in self.columns if column.role == role)
-            for role in (roles.CATEGORY, roles.TEXT)
+        return Slots(
+            categories=sum(c.slots for c in self.columns if c.role == roles.CATEGORY),
+            words=sum(c.slots for c in self.columns if c.role == roles.TEXT),
+            tokens=sum(len(c.tokens) for c in self.columns),
         )
-        return Slots(categories, text, sum(len(column.tokens) for column in self.columns))
 
     @property
     def width(self) -> int:
@@ -124,90 +131,104 @@ class Preprocessing:
                 f"{len(table):,} rows of {self.width:,} inputs each exceed the limit of "
                 f"{MAX_INPUT_BYTES / 2**30:.0f} GiB. Use fewer rows or columns of {table.where}."
             )
-        pairs = list(zip(names, self.columns, strict=True))
-        known = {name: column.mark for name, column in pairs if column.role == roles.NUMBER}
-        # A file with another separator may well come from another locale.
-        alike = table.separator == self.separator
-        marks = numbers.decimal_marks(table, known, known if alike else {})
+        columns = dict(zip(names, self.columns, strict=True))
+        marks = self._decimal_marks(table, columns)
+
         inputs = np.zeros((len(table), self.width), np.float32)
-        dense, slot, token, notes = 0, self.width - self.slots.size, 0, []
-        for name, column in pairs:
+        notes = []
+        first_dense, first_slot, first_token = 0, self.width - self.slots.size, 0
+        for name, column in columns.items():
             cells, where = table.columns[name], f"column {name!r} of {table.where}"
+            dense = inputs[:, first_dense : first_dense + column.dense]
+            slots = inputs[:, first_slot : first_slot + column.slots]
             if column.role == roles.NUMBER:
                 values = numbers.parse(cells, marks[name])
-                notes += _unreadable(cells, values, where)
-                inputs[:, dense : dense + column.dense] = _scaled(values, column)
+                notes += _check_numbers(cells, values, where)
+                dense[:] = _scaled(values, column)
             elif column.role == roles.CATEGORY and column.slots:
                 ids = _category_ids(cells, column)
-                notes += _unknown(cells[ids < 0], where)
-                inputs[:, slot] = Slots.pack(token + ids, ids >= 0)
-            elif column.dense or column.slots:
-                encode = embedder(self.text_model) if column.dense else _tf_idf(column, token)
-                first = dense if column.dense else slot
-                for start in range(0, len(table), _CHUNK):
-                    block = encode(cells[start : start + _CHUNK].tolist())
-                    inputs[start : start + _CHUNK, first : first + block.shape[1]] = block
-            dense += column.dense
-            slot += column.slots
-            token += len(column.tokens)
+                notes += _note_unknown(cells[ids < 0], where)
+                slots[:, 0] = Slots.pack(first_token + ids, ids >= 0)
+            elif column.dense:
+                _encode_into(dense, cells, embedder(self.text_model))
+            elif column.slots:
+                tf_idf = words.encoder(column.tokens, column.idf, column.slots, first_token)
+                _encode_into(slots, cells, tf_idf)
+            first_dense += column.dense
+            first_slot += column.slots
+            first_token += len(column.tokens)
         return inputs, notes
+
+    def _decimal_marks(self, table: Table, columns: Mapping[str, Column]) -> dict[str, str]:
+        fitted = {name: c.mark for name, c in columns.items() if c.role == roles.NUMBER}
+        # A file with another separator may well come from another locale.
+        same_locale = table.separator == self.separator
+        return numbers.decimal_marks(table, fitted, known=fitted if same_locale else {})
+
+
+def _encode_into(target: np.ndarray, cells: np.ndarray, encode: Encoder) -> None:
+    for start in range(0, len(cells), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        target[rows] = encode(cells[rows].tolist())
 
 
 def _fit_numbers(name: str, cells: np.ndarray, mark: str) -> Column:
     values = numbers.parse(cells, mark)
     known = values[~np.isnan(values)]
     low, center, high = np.quantile(known, (0.16, 0.5, 0.84)) if len(known) else (0, 0, 0)
-    off_center = np.abs(known[known != center] - center)
-    spread = (high - low) / 2 or (np.median(off_center) if len(off_center) else 1)
-    dense = 1 + (len(known) < len(values))
+    spread = (high - low) / 2
+    if not spread:  # Most values are the same, so the others set the scale.
+        distances = np.abs(known[known != center] - center)
+        spread = np.median(distances) if len(distances) else 1
+    dense = 2 if len(known) < len(values) else 1
     return Column(name, roles.NUMBER, dense, mark=mark, center=float(center), spread=float(spread))
 
 
 def _scaled(values: np.ndarray, column: Column) -> np.ndarray:
-    """Nearly linear within three spreads of the median, and logarithmic beyond."""
+    """Returns `3 asinh(z / 3)` for `z = (value - center) / spread`, and perhaps what is missing.
+
+    That is nearly linear within three spreads of the median, and logarithmic beyond.
+    """
     with np.errstate(over="ignore"):
-        scaled = 3 * np.arcsinh((values - column.center) / column.spread / 3)
-    both = np.nan_to_num(scaled.clip(-30, 30)), np.isnan(values)
-    return np.stack(both[: column.dense], axis=1)
+        z = (values - column.center) / column.spread
+        scaled = 3 * np.arcsinh(z / 3)
+    scaled = np.nan_to_num(scaled.clip(-30, 30))
+    if column.dense == 1:
+        return scaled[:, None]
+    return np.stack([scaled, np.isnan(values)], axis=1)
 
 
-def _unreadable(cells: np.ndarray, values: np.ndarray, where: str) -> list[str]:
+def _check_numbers(cells: np.ndarray, values: np.ndarray, where: str) -> list[str]:
+    """Returns a note on the cells that are not numbers, and refuses if they are the majority."""
     counts = collections.Counter(cells[np.isnan(values)].tolist())
-    strays = {cell: count for cell, count in counts.items() if not numbers.is_missing(cell)}
-    total, examples = sum(strays.values()), listing(map(repr, strays), 3)
+    invalid = {cell: count for cell, count in counts.items() if not numbers.is_missing(cell)}
+    if not invalid:
+        return []
+    total = sum(invalid.values())
+    examples = listing(map(repr, invalid), 3)
     if total > np.count_nonzero(~np.isnan(values)):
         raise UserError(f"Numbers are expected in {where}, but it holds {examples}. Correct them.")
-    note = f"Cells in {where} that are not numbers, read as missing: {total:,} ({examples})"
-    return [note] if total else []
+    return [f"Cells in {where} that are not numbers, read as missing: {total:,} ({examples})"]
 
 
-def _fit_categories(name: str, cells: np.ndarray, most: int) -> Column:
+def _fit_categories(name: str, cells: np.ndarray, max_categories: int) -> Column:
     counts: collections.Counter[str] = collections.Counter()
     for cell, count in collections.Counter(cells.tolist()).items():
         counts[labels.key(cell)] += count
-    tokens = [token for token, count in counts.most_common(most) if count > 1]
-    return Column(name, roles.CATEGORY, slots=int(bool(tokens)), tokens=tokens)
+    tokens = [token for token, count in counts.most_common(max_categories) if count > 1]
+    return Column(name, roles.CATEGORY, slots=1 if tokens else 0, tokens=tokens)
 
 
 def _category_ids(cells: np.ndarray, column: Column) -> np.ndarray:
-    """The position of each cell among the column's tokens, or -1."""
-    index = {token: number for number, token in enumerate(column.tokens)}
+    """Returns the position of each cell among the column's tokens, or -1."""
+    by_token = {token: number for number, token in enumerate(column.tokens)}
     typed = cells.tolist()
-    known = {cell: index.get(labels.key(cell), -1) for cell in set(typed)}
-    return np.array([known[cell] for cell in typed])
+    by_cell = {cell: by_token.get(labels.key(cell), -1) for cell in set(typed)}
+    return np.array([by_cell[cell] for cell in typed])
 
 
-def _unknown(cells: np.ndarray, where: str) -> list[str]:
+def _note_unknown(cells: np.ndarray, where: str) -> list[str]:
+    if not len(cells):
+        return []
     examples = listing(map(repr, dict.fromkeys(cells.tolist())), 3)
-    note = f"Cells in {where} whose value is too rare or new to use: {len(cells):,} ({examples})"
-    return [note] if len(cells) else []
-
-
-def _tf_idf(column: Column, first_token: int) -> Encoder:
-    vectorizer = words.vectorizer(column.tokens, column.idf)
-
-    def encode(texts: Sequence[str]) -> np.ndarray:
-        ids, weights = words.heaviest(vectorizer.transform(texts), column.slots)
-        return Slots.pack(first_token + ids, weights)
-
-    return encode
+    return [f"Cells in {where} whose value is too rare or new to use: {len(cells):,} ({examples})"]

@@ -7,21 +7,30 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from jaxnoise.data.tables.table import Table, fold, sample
+from jaxnoise.data.tables.table import Table, canonical, sample
 from jaxnoise.errors import UserError
 
 _MISSING = re.compile(r"[-–—?.]*|#?n[/.]?a\.?|<na>|nan|null|none|nil|missing|\\n|[+-]?inf(inity)?")
-_DECORATION = re.compile(r"^'|[$€£¥₹]|^(usd|eur|gbp|chf)|(usd|eur|gbp|chf)$")
-_GROUPED = r"[1-9]\d{0,2}(?:[G' ]\d{2,3})*[G' ]\d{3}"
-_FORM = rf"([+-]?) ?((?:{_GROUPED}|\d+)(?:[M]\d*)?|[M]\d+)(e[+-]?\d+)? ?(%?)"
-_FORMS = {
-    mark: re.compile(_FORM.replace("G", group).replace("M", mark)) for mark, group in (".,", ",.")
-}
+# A spreadsheet puts an apostrophe before a number that it keeps as text.
+_CURRENCY = re.compile(r"^'|[$€£¥₹]|^(usd|eur|gbp|chf)|(usd|eur|gbp|chf)$")
+_LONGEST_NUMBER = 100
 _SAMPLE = 1000
 _CHUNK = 2**14
 
 
+def _number_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
+    """Matches a number's sign, digits, exponent and percent sign."""
+    gap = f"[{thousands}' ]"
+    grouped = rf"[1-9]\d{{0,2}}(?:{gap}\d{{2,3}})*{gap}\d{{3}}"  # India groups digits in twos.
+    digits = rf"(?:{grouped}|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    return re.compile(rf"([+-]?) ?({digits})(e[+-]?\d+)? ?(%?)")
+
+
+_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+
+
 def is_missing(cell: str) -> bool:
+    """Returns whether a cell is empty or says that it has no value, as `N/A` does."""
     return bool(_MISSING.fullmatch(cell.strip().lower()))
 
 
@@ -31,27 +40,30 @@ def value(cell: str, mark: str) -> float:
     >>> value("1.234,5 €", ","), value("(12%)", "."), value("1,5", ".")
     (1234.5, -0.12, nan)
     """
-    if len(cell) > 100:
+    if len(cell) > _LONGEST_NUMBER:
         return math.nan
-    text = fold(unicodedata.normalize("NFKC", cell)).replace("−", "-")
-    text = _DECORATION.sub("", text).strip()
+    text = canonical(unicodedata.normalize("NFKC", cell)).replace("−", "-")
+    text = _CURRENCY.sub("", text).strip()
+    # Accountants write a negative number as (12) or 12-.
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1].strip()}"
     elif text.endswith("-"):
         text = f"-{text[:-1]}"
-    if (match := _FORMS[mark].fullmatch(text)) is None:
+    if (match := _PATTERNS[mark].fullmatch(text)) is None:
         return math.nan
     sign, digits, exponent, percent = match.groups("")
     digits = re.sub(rf"[^\d{mark}]", "", digits).replace(",", ".")
-    return float(sign + digits + (exponent or ("e-2" if percent else "")))
+    if percent and not exponent:
+        exponent = "e-2"
+    return float(sign + digits + exponent)
 
 
-def share(cells: np.ndarray) -> float:
+def numeric_share(cells: np.ndarray) -> float:
     """The share of numbers among the cells that are not missing; 0 if all are."""
-    some = sample(cells[cells != ""], _SAMPLE)
-    absent = np.isnan(parse(some, "."))
-    missing = sum(map(is_missing, some[absent].tolist()))
-    return float(np.count_nonzero(~absent) / max(len(some) - missing, 1))
+    sampled = sample(cells[cells != ""], _SAMPLE)
+    is_number = ~np.isnan(parse(sampled, "."))
+    missing = sum(is_missing(cell) for cell in sampled[~is_number].tolist())
+    return float(is_number.sum() / max(len(sampled) - missing, 1))
 
 
 def parse(cells: np.ndarray, mark: str) -> np.ndarray:
@@ -59,24 +71,28 @@ def parse(cells: np.ndarray, mark: str) -> np.ndarray:
 
     `mark` is the decimal mark of cells that can be read with either.
     """
-    plain = cells
+    with_point = cells
     if mark == ",":
-        plain = np.strings.replace(np.strings.replace(cells, ".", "?"), ",", ".")
+        # A point may then separate thousands, so a cell that has one must fail in `float`.
+        with_point = np.strings.replace(cells, ".", "?")
+        with_point = np.strings.replace(with_point, ",", ".")
     values = np.empty(len(cells))
     for start in range(0, len(cells), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        pairs = zip(plain[rows].tolist(), cells[rows].tolist(), strict=True)
-        values[rows] = [_either(quick, cell, mark) for quick, cell in pairs]
+        pairs = zip(with_point[rows].tolist(), cells[rows].tolist(), strict=True)
+        values[rows] = [_parse_cell(plain, cell, mark) for plain, cell in pairs]
     values[np.isinf(values)] = np.nan
     return values
 
 
-def _either(quick: str, cell: str, mark: str) -> float:
+def _parse_cell(plain: str, cell: str, mark: str) -> float:
+    """Tries `float`, which is quick, then the column's decimal mark, then the other one."""
     try:
-        return float(quick or "nan")
+        return float(plain or "nan")
     except ValueError:
         number = value(cell, mark)
-        return value(cell, "," if mark == "." else ".") if math.isnan(number) else number
+        other_mark = "," if mark == "." else "."
+        return value(cell, other_mark) if math.isnan(number) else number
 
 
 def decimal_marks(
@@ -91,37 +107,45 @@ def decimal_marks(
       names: Its columns of numbers.
       known: The training table's marks, where they carry over; None for that table itself.
     """
-    votes = {name: _vote(table.columns[name]) for name in names}
-    decided = {mark for mark, _ in votes.values() if mark}
-    shared = decided.pop() if len(decided) == 1 else ""
-    return {
-        name: mark or shared or (known or {}).get(name) or _assume(table, name, doubtful, known)
-        for name, (mark, doubtful) in votes.items()
-    }
+    evidence = {name: _mark_of_column(table.columns[name]) for name in names}
+    found = {mark for mark, _ in evidence.values() if mark}
+    table_mark = found.pop() if len(found) == 1 else ""
+    marks = {}
+    for name, (column_mark, ambiguous) in evidence.items():
+        mark = column_mark or table_mark or (known or {}).get(name)
+        marks[name] = mark or _default_mark(table, name, ambiguous, training=known is None)
+    return marks
 
 
-def _assume(table: Table, name: str, doubtful: str, known: Mapping[str, str] | None) -> str:
-    seen, semicolons = "," if "," in doubtful else ".", table.separator == ";"
-    if not doubtful or (seen == "." and not semicolons):
+def _mark_of_column(cells: np.ndarray) -> tuple[str, str]:
+    """Returns the mark that most cells need, and a cell that fits both. Either may be empty."""
+    has_mark = (np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0)
+    points, commas, ambiguous = 0, 0, ""
+    for cell in sample(cells[has_mark], _SAMPLE).tolist():
+        fits_point = not math.isnan(value(cell, "."))
+        fits_comma = not math.isnan(value(cell, ","))
+        points += fits_point
+        commas += fits_comma
+        if fits_point and fits_comma and not ambiguous:
+            ambiguous = cell
+    if points == commas:
+        return "", ambiguous
+    return ("." if points > commas else ","), ambiguous
+
+
+def _default_mark(table: Table, name: str, ambiguous: str, *, training: bool) -> str:
+    """Returns the mark of a column that nothing decides, unless the choice would matter."""
+    seen = "," if "," in ambiguous else "."
+    semicolons = table.separator == ";"  # They are usual where decimals take a comma.
+    if not ambiguous or (seen == "." and not semicolons):
         return "."
     cells = table.columns[name]
-    others = parse(cells[np.strings.find(cells, seen) < 0], ".")
-    if known is None and not np.nan_to_num(others).any():
+    without_mark = parse(cells[np.strings.find(cells, seen) < 0], ".")
+    if training and not np.nan_to_num(without_mark).any():
         # The two readings differ by a factor of 1,000 throughout, which scaling removes.
         return seen if semicolons else "."
     raise UserError(
-        f"{doubtful!r} in column {name!r} of {table.where} could be a decimal or a number of "
+        f"{ambiguous!r} in column {name!r} of {table.where} could be a decimal or a number of "
         "thousands. Save the column without thousands separators, or with another number of "
         "decimals."
     )
-
-
-def _vote(cells: np.ndarray) -> tuple[str, str]:
-    """The mark that most cells need, if any do; and a cell that has two readings, if any has."""
-    marked = (np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0)
-    lead, doubtful = 0, ""
-    for cell in sample(cells[marked], _SAMPLE).tolist():
-        point, comma = (not math.isnan(value(cell, mark)) for mark in ".,")
-        lead += point - comma
-        doubtful = doubtful or (cell if point and comma else "")
-    return "." if lead > 0 else "," if lead < 0 else "", doubtful

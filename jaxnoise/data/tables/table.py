@@ -1,4 +1,4 @@
-"""A table's cells, as typed."""
+"""A table's cells as they were typed, and how to compare and sample them."""
 
 import dataclasses
 import difflib
@@ -18,7 +18,7 @@ MAX_CELLS = 200_000_000
 _SAMPLE_ROWS = 100_000
 _CHUNK_CELLS = 2**20
 _INVISIBLE = str.maketrans("", "", "\0\ufeff\u200b")
-_STRAIGHT = str.maketrans("‘’“”–—", "''\"\"--")
+_STRAIGHT_QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
 _TEXT = np.dtypes.StringDType()  # A quarter of the memory of Python's strings.
 
 
@@ -29,21 +29,21 @@ def tidy(text: str) -> str:
     return " ".join(text.split())
 
 
-def fold(text: str) -> str:
-    """What is left to compare once spacing, letter case and curly quotes are set aside.
+def canonical(text: str) -> str:
+    """Returns the form in which text is compared: one spacing, one letter case, straight quotes.
 
-    >>> fold("  Unit  PRICE")
+    >>> canonical("  Unit  PRICE")
     'unit price'
     """
-    folded = tidy(text).casefold()
-    return folded if folded.isascii() else folded.translate(_STRAIGHT)
+    lowered = tidy(text).casefold()
+    return lowered if lowered.isascii() else lowered.translate(_STRAIGHT_QUOTES)
 
 
-def listing(names: Iterable[str], most: int = 30) -> str:
-    """Names for a message, with long lists cut short and no control characters."""
+def listing(names: Iterable[str], limit: int = 30) -> str:
+    """Joins names for a message, with long lists cut short and no control characters."""
     shown = [name if name.isprintable() and len(name) < 60 else repr(name[:60]) for name in names]
-    rest = f" and {len(shown) - most:,} more" if len(shown) > most else ""
-    return ", ".join(shown[:most]) + rest
+    rest = f" and {len(shown) - limit:,} more" if len(shown) > limit else ""
+    return ", ".join(shown[:limit]) + rest
 
 
 def sample(cells: np.ndarray, size: int = _SAMPLE_ROWS) -> np.ndarray:
@@ -53,7 +53,8 @@ def sample(cells: np.ndarray, size: int = _SAMPLE_ROWS) -> np.ndarray:
 
 @functools.lru_cache(4)
 def _sample_rows(rows: int, size: int) -> np.ndarray:
-    # Not a stride, which would see one phase of a file that cycles through classes or voters.
+    # Not `splitting.fixed_sample`, which picks other rows. These decide the columns' roles and
+    # scales, and a saved run must find the same ones when it resumes.
     return np.sort(np.random.RandomState(0).permutation(rows)[:size])
 
 
@@ -64,7 +65,7 @@ class Table:
     Attributes:
       where: What messages call the file.
       columns: The cells of each column, by its name in the header.
-      separator: What parts the cells in the file; empty for JSON.
+      separator: What separates the cells in the file; empty for JSON.
       notes: What the reader did that the user should know.
     """
 
@@ -78,17 +79,17 @@ class Table:
 
     @functools.cached_property
     def _names(self) -> dict[str, str]:
-        return {fold(name): name for name in self.columns}
+        return {canonical(name): name for name in self.columns}
 
     def find(self, name: str) -> str | None:
-        """Returns the header's spelling of a name, if there is such a column."""
-        return self._names.get(fold(name))
+        """Returns a column's name as the header has it, or None if there is no such column."""
+        return self._names.get(canonical(name))
 
     def require(self, name: str, remedy: str) -> str:
         """Like `find`, but a missing column is an error that lists those there are."""
         if (found := self.find(name)) is not None:
             return found
-        close = difflib.get_close_matches(fold(name), self._names, n=1, cutoff=0.8)
+        close = difflib.get_close_matches(canonical(name), self._names, n=1, cutoff=0.8)
         hint = f" Did you mean {self._names[close[0]]!r}?" if close else ""
         raise UserError(
             f"{self.where} has no column {name!r}. Its columns are: {listing(self.columns)}."
@@ -103,35 +104,55 @@ class Table:
         return {name: cells[number] for name, cells in self.columns.items()}
 
 
-def gather(header: list[str], rows: Iterator[Sequence[str]], where: str) -> dict[str, np.ndarray]:
+def to_columns(
+    header: list[str], rows: Iterator[Sequence[str]], where: str
+) -> dict[str, np.ndarray]:
     """Turns rows into columns, a chunk at a time. `header` may grow while rows are read."""
-    parts: list[list[np.ndarray]] = []
+    chunks_by_column: list[list[np.ndarray]] = []
     size = 0
-    while chunk := list(itertools.islice(rows, max(1, _CHUNK_CELLS // max(len(header), 256)))):
+    while True:
+        chunk_rows = max(1, _CHUNK_CELLS // max(len(header), 256))
+        chunk = list(itertools.islice(rows, chunk_rows))
+        if not chunk:
+            break
         _check_size(size + len(chunk), len(header), where)
-        parts += [[np.zeros(size, _TEXT)] for _ in header[len(parts) :]]
-        for part, typed in zip(parts, itertools.zip_longest(*chunk, fillvalue=""), strict=True):
-            part.append(np.array(typed, _TEXT))
+        while len(chunks_by_column) < len(header):
+            chunks_by_column.append([np.zeros(size, _TEXT)])  # A new column is empty so far.
+        transposed = itertools.zip_longest(*chunk, fillvalue="")
+        for chunks, cells in zip(chunks_by_column, transposed, strict=True):
+            chunks.append(np.array(cells, _TEXT))
         size += len(chunk)
     if not size:
         raise UserError(f"{where} has no rows of data. It needs a header, then a row per example.")
-    columns: dict[str, np.ndarray] = {}
+    # Popping frees each column's chunks as soon as they are joined.
+    columns = (np.concatenate(chunks_by_column.pop(0)) for _ in header)
+    return _name_columns(header, columns, where)
+
+
+def _name_columns(
+    header: list[str], columns: Iterable[np.ndarray], where: str
+) -> dict[str, np.ndarray]:
+    """Drops columns that have neither a name nor cells, and refuses two of one name."""
+    named = {}
     seen = set()
-    for position, name in enumerate(map(tidy, header), 1):
-        cells = np.concatenate(parts.pop(0))
+    for position, (typed, cells) in enumerate(zip(header, columns, strict=True), 1):
+        name = tidy(typed)
         if not name and not np.strings.strip(cells).any():
             continue
         name = name or f"unnamed {position}"
-        if fold(name) in seen:
+        if canonical(name) in seen:
             raise UserError(f"{where} has two columns called {name!r}. Rename or remove one.")
-        seen.add(fold(name))
-        columns[name] = cells
-    return columns
+        seen.add(canonical(name))
+        named[name] = cells
+    return named
 
 
 def _check_size(rows: int, columns: int, where: str) -> None:
-    sizes = {"columns": columns, "rows": rows, "cells": rows * columns}
-    for (unit, size), limit in zip(sizes.items(), (MAX_COLUMNS, MAX_ROWS, MAX_CELLS), strict=True):
+    for unit, size, limit in [
+        ("columns", columns, MAX_COLUMNS),
+        ("rows", rows, MAX_ROWS),
+        ("cells", rows * columns, MAX_CELLS),
+    ]:
         if size > limit:
             raise UserError(
                 f"{where} has more than {limit:,} {unit}, the most that a table may have. "

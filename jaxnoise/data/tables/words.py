@@ -1,10 +1,12 @@
 """Free text as the TF-IDF weights of its words."""
 
 import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxnoise.data.dataset import Slots
 from jaxnoise.data.tables.table import sample, tidy
 
 MAX_WORDS_PER_CELL = 256
@@ -34,41 +36,63 @@ def count(text: str) -> int:
     return len(_SPACED.findall(text))
 
 
-def fit(cells: np.ndarray, most: int) -> tuple[list[str], list[float], int]:
-    """The commonest words, their inverse document frequencies, and the slots that a cell needs."""
+def fit(cells: np.ndarray, max_words: int) -> tuple[list[str], list[float], int]:
+    """Returns the commonest words, their inverse document frequencies, and the slots per cell.
+
+    For a word in `df` of `n` distinct texts, `idf = 1 + ln((1 + n) / (1 + df))`, as in
+    scikit-learn. There are enough slots for all the words of 99% of the texts.
+    """
     from sklearn.feature_extraction.text import CountVectorizer
 
     cells = sample(cells)
-    length = max(1, int(np.strings.str_len(cells).mean()))
-    texts = list(dict.fromkeys(sample(cells, max(1000, _FITTED_CHARACTERS // length)).tolist()))
-    if not any(map(split, texts)):
+    mean_length = max(1, int(np.strings.str_len(cells).mean()))
+    cells = sample(cells, max(1000, _FITTED_CHARACTERS // mean_length))
+    texts = list(dict.fromkeys(cells.tolist()))
+    if not any(split(text) for text in texts):
         return [], [], 0
+
     counter = CountVectorizer(analyzer=split, binary=True)
-    present = counter.fit_transform(texts)
-    frequency = np.asarray(present.sum(axis=0))[0]
+    occurs = counter.fit_transform(texts)  # [texts, words]
+    document_frequency = np.asarray(occurs.sum(axis=0))[0]
     # A word that is in one text alone could only help to memorize that text's label.
-    kept = np.argsort(-frequency, kind="stable")[: min(most, np.count_nonzero(frequency > 1))]
-    idf = 1 + np.log((1 + len(texts)) / (1 + frequency[kept]))
-    needed = np.quantile(np.diff(present[:, kept].indptr), 0.99, method="higher")
-    slots = min(max(int(needed), 1), MAX_WORDS_PER_CELL) if len(kept) else 0
-    return counter.get_feature_names_out()[kept].tolist(), idf.round(4).tolist(), slots
+    size = min(max_words, np.count_nonzero(document_frequency > 1))
+    if not size:
+        return [], [], 0
+    kept = np.argsort(-document_frequency, kind="stable")[:size]
+    vocabulary = counter.get_feature_names_out()[kept].tolist()
+    idf = 1 + np.log((1 + len(texts)) / (1 + document_frequency[kept]))
+
+    words_per_text = np.diff(occurs[:, kept].indptr)
+    needed = int(np.quantile(words_per_text, 0.99, method="higher"))
+    slots = min(max(needed, 1), MAX_WORDS_PER_CELL)
+    return vocabulary, idf.round(4).tolist(), slots
 
 
-def vectorizer(vocabulary: list[str], idf: list[float]) -> Any:
+def encoder(
+    vocabulary: list[str], idf: list[float], slots: int, first_token: int
+) -> Callable[[Sequence[str]], np.ndarray]:
+    """Returns a function from texts to `[N, slots]` inputs, which hold their heaviest words."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    fitted = TfidfVectorizer(analyzer=split, vocabulary=vocabulary, sublinear_tf=True)
-    fitted.idf_ = np.array(idf)
-    return fitted
+    vectorizer = TfidfVectorizer(analyzer=split, vocabulary=vocabulary, sublinear_tf=True)
+    vectorizer.idf_ = np.array(idf)
+
+    def encode(texts: Sequence[str]) -> np.ndarray:
+        word_ids, weights = _top_k(vectorizer.transform(texts), slots)
+        return Slots.pack(first_token + word_ids, weights)
+
+    return encode
 
 
-def heaviest(matrix: Any, slots: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and values of the largest entries in each row of a CSR matrix, padded with 0."""
-    rows = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-    order = np.argsort(rows - matrix.data / 2, kind="stable")  # By row, then by falling weight.
+def _top_k(matrix: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the columns and values of each CSR row's `k` largest entries, padded with 0."""
+    num_rows = matrix.shape[0]
+    rows = np.repeat(np.arange(num_rows), np.diff(matrix.indptr))
+    # Values are at most 1, so this sorts by row, and within a row by falling value.
+    order = np.argsort(rows - matrix.data / 2, kind="stable")
     ranks = np.arange(len(rows)) - matrix.indptr[rows]
-    kept = ranks < slots
-    ids, weights = np.zeros((2, matrix.shape[0], slots))
-    ids[rows[kept], ranks[kept]] = matrix.indices[order[kept]]
-    weights[rows[kept], ranks[kept]] = matrix.data[order[kept]]
-    return ids, weights
+    kept = ranks < k
+    columns, values = np.zeros((num_rows, k)), np.zeros((num_rows, k))
+    columns[rows[kept], ranks[kept]] = matrix.indices[order[kept]]
+    values[rows[kept], ranks[kept]] = matrix.data[order[kept]]
+    return columns, values

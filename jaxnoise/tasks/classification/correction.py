@@ -4,7 +4,7 @@ import numpy as np
 from etils import epath
 
 from jaxnoise.data import tables
-from jaxnoise.data.tables import labels, order
+from jaxnoise.data.tables import labels
 from jaxnoise.errors import UserError
 from jaxnoise.files import to_csv
 from jaxnoise.tasks.classification.finished import FinishedRun, Path, save
@@ -48,9 +48,9 @@ def correct(
     cells = table.columns[column].copy()
     changes = _changes(review, table, column, run.blueprint.class_names)
     changed = np.array(list(changes), int)
-    if (run.path / order.FILE).exists():  # The runs of release 0.1.0 have none.
-        saved = run.read(order.FILE, order.parse)
-        if len(moved := order.moved(table, changed, run.preprocessing, saved)):
+    if (run.path / tables.ROW_CHECKSUMS).exists():  # The runs of release 0.1.0 have none.
+        saved = run.read(tables.ROW_CHECKSUMS, tables.parse_checksums)
+        if len(moved := tables.moved_rows(table, changed, run.preprocessing, saved)):
             raise UserError(
                 f"Row {moved[0]} of {table.where} was elsewhere during the run, so the wrong rows "
                 "would change. Give the table in its earlier order as --input, or train again."

@@ -11,7 +11,7 @@ from flax import nnx
 from jax.sharding import PartitionSpec
 
 from jaxnoise import mesh
-from jaxnoise.data import stream
+from jaxnoise.data import pictures
 from jaxnoise.data.augment import Augmentation
 from jaxnoise.data.batching import in_batches
 from jaxnoise.data.dataset import Pictures
@@ -39,7 +39,7 @@ class Feed:
         """Yields the inputs of `[steps, batch]` rows. A seed makes the crops random."""
         if isinstance(inputs, np.ndarray):
             return (inputs[batch] for batch in rows)
-        return stream.batches(inputs, rows, self.augmentation, self.image_size, seed)
+        return pictures.stream(inputs, rows, self.augmentation.crop, self.image_size, seed)
 
     def apply(
         self, model: Any, inputs: Inputs, rows: np.ndarray | None = None, method: str = "__call__"

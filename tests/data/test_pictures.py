@@ -7,39 +7,39 @@ from etils import epath
 from PIL import Image
 
 from jaxnoise.data import pictures
-from jaxnoise.data.augment import AUGMENTATIONS
-from jaxnoise.data.geometry import frame
-from jaxnoise.data.stream import batches
 from jaxnoise.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (8, 24, 32, 3), dtype=np.uint8)
 ROWS = np.arange(8).reshape(2, 4)
 
 
-def read(rows, name="webvision", seed=(0, 0), source=None):
+def read(rows, crop="random_resized", seed=(0, 0), source=None):
+    pytest.importorskip("grain")
     source = source or pictures.from_array(IMAGES)
-    return np.stack(list(batches(source, rows, AUGMENTATIONS[name], 24, seed)))
+    return np.stack(list(pictures.stream(source, rows, crop, 24, seed)))
 
 
 def shown(crop, rng=None, width=250, height=200):
     """The left, top, width and height of the part of a picture that a crop keeps."""
     ramps = np.dstack([*np.indices((height, width))[::-1], np.zeros((height, width))])
-    cut = np.asarray(frame(Image.fromarray(ramps.astype(np.uint8)), (224, 224), crop, rng), int)
+    image = Image.fromarray(ramps.astype(np.uint8))
+    cut = np.asarray(pictures.crop_and_resize(image, (224, 224), crop, rng), int)
     return np.array([*cut[0, 0, :2], *(cut[-1, -1, :2] - cut[0, 0, :2] + 1)])
 
 
 def test_batches_hold_the_rows_asked_for():
     rows = np.array([[5, 0], [7, 7]])
-    np.testing.assert_array_equal(read(rows, "none"), IMAGES[rows][..., 4:28, :], strict=True)
-    assert not list(batches(pictures.from_array(IMAGES), ROWS[:0], AUGMENTATIONS["none"], 8, None))
+    np.testing.assert_array_equal(read(rows, "center"), IMAGES[rows][..., 4:28, :], strict=True)
+    assert not list(pictures.stream(pictures.from_array(IMAGES), ROWS[:0], "center", 8, None))
 
 
-@pytest.mark.parametrize("name", ["webvision", "clothing1m"])
-def test_a_crop_depends_on_the_seed_and_the_row_alone(name):
-    whole = read(ROWS, name)
-    np.testing.assert_array_equal(read(ROWS[::-1, 2:], name), whole[::-1, 2:])
-    assert (read(ROWS, name, seed=(0, 1)) != whole).any(axis=(2, 3, 4)).all()
-    np.testing.assert_array_equal(read(ROWS, name, None), read(ROWS, name, None))
+@pytest.mark.parametrize("crop", ["random_resized", "squash_random"])
+def test_a_crop_depends_on_the_seed_and_the_row_alone(crop):
+    whole = read(ROWS, crop)
+    np.testing.assert_array_equal(read(ROWS[::-1, 2:], crop), whole[::-1, 2:])
+    assert (read(ROWS, crop, seed=(0, 1)) != whole).any(axis=(2, 3, 4)).all()
+    for_evaluation = pictures.crop_and_resize(Image.fromarray(IMAGES[5]), (24, 24), crop)
+    np.testing.assert_array_equal(read(ROWS, crop, seed=None)[1, 1], for_evaluation)
 
 
 @pytest.mark.parametrize(
@@ -73,6 +73,7 @@ def test_an_unreadable_image_is_named(tmp_path, write_image):
 
 
 def test_only_a_few_batches_are_read_ahead():
+    pytest.importorskip("grain")
     opened = []
 
     def open_one(row):
@@ -80,7 +81,7 @@ def test_only_a_few_batches_are_read_ahead():
         return Image.new("RGB", (4, 4))
 
     source, rows = pictures.LazyPictures(open_one, np.arange(4000)), np.arange(4000).reshape(-1, 4)
-    stream = batches(source, rows, AUGMENTATIONS["none"], 4, None)
+    stream = pictures.stream(source, rows, "center", 4, None)
     next(stream)
     stream.close()
     assert 4 <= len(opened) <= 16
@@ -89,11 +90,11 @@ def test_only_a_few_batches_are_read_ahead():
 PEAK_MEMORY = """
 import resource, sys
 import numpy as np
-from jaxnoise.data import augment, pictures, sources, stream
+from jaxnoise.data import pictures, sources
 pictures.MEMORY_LIMIT = 0
 train = sources.load(sys.argv[1]).train
 rows = np.arange(len(train)).reshape(-1, 25)
-batches = stream.batches(train.inputs, rows, augment.AUGMENTATIONS["webvision"], 224, (0,))
+batches = pictures.stream(train.inputs, rows, "random_resized", 224, (0,))
 seen = sum(map(len, batches))
 print(seen, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 """
@@ -101,6 +102,7 @@ print(seen, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 @pytest.mark.slow
 def test_ten_times_the_images_take_the_same_memory(tmp_path, write_image):
+    pytest.importorskip("grain")
     content, peaks = write_image(tmp_path / "one.jpg", size=(320, 256)).read_bytes(), []
     for count in (400, 4000):  # Held in memory, 4,000 would take 600 MB.
         for i in range(count):
@@ -112,5 +114,4 @@ def test_ten_times_the_images_take_the_same_memory(tmp_path, write_image):
         seen, peak = map(int, subprocess.check_output([*command, tmp_path / str(count)]).split())
         assert seen == count
         peaks.append(peak)
-    print(peaks)
     assert peaks[1] < 1.2 * peaks[0]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxnoise.models import windows
+from jaxnoise.models import convolution
 
 
 def normal(*shape):
@@ -42,7 +42,7 @@ def test_convolution_equals_lax_in_value_and_gradient(image, size, stride):
         )
 
     arguments = normal(*image), normal(size, size, image[-1], 5)
-    ours = value_and_gradients(functools.partial(windows.convolve, stride=stride), *arguments)
+    ours = value_and_gradients(functools.partial(convolution.convolve, stride=stride), *arguments)
     for found, expected in zip(ours, value_and_gradients(plain, *arguments), strict=True):
         np.testing.assert_allclose(found, expected, rtol=0, atol=5e-6 * np.abs(expected).max())
 
@@ -55,13 +55,13 @@ def test_pooling_equals_lax_in_value_and_gradient(size, stride):
         return lax.reduce_window(x, -np.inf, lax.max, window, strides, padding)
 
     x = normal(7, 6, 2, 3).round() - 1  # With ties, and windows that are negative throughout.
-    ours = value_and_gradients(lambda x: windows.max_pool(x, size, stride), x)
+    ours = value_and_gradients(lambda x: convolution.max_pool(x, size, stride), x)
     for found, expected in zip(ours, value_and_gradients(plain, x), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def exported(platform, dtype=jnp.float32):
-    gradient = jax.grad(lambda x, k: (windows.convolve(x, k) ** 2).sum(), argnums=(0, 1))
+    gradient = jax.grad(lambda x, k: (convolution.convolve(x, k) ** 2).sum(), argnums=(0, 1))
     shapes = jax.ShapeDtypeStruct((8, 8, 2, 16), dtype), normal(3, 3, 16, 16)
     return jax.export.export(jax.jit(gradient), platforms=[platform])(*shapes).mlir_module()
 

@@ -1,0 +1,174 @@
+"""Convolution and pooling of `[H, W, N, C]` images.
+
+With the pixel axes first, a shift or a stride moves whole `[N, C]` blocks, which is what makes
+these fast on a CPU. On other platforms XLA picks the layout in memory for itself.
+
+On a CPU, XLA's matrix product runs near the peak speed and its convolution does not, so there
+convolutions are written as products. Most 3×3 ones use Winograd's algorithm F(4×4, 3×3): the image
+is cut into 6×6 patches, and patches and kernel are mapped to a basis where convolving is 36 matrix
+products over the channels. That takes a quarter of the direct method's multiplications.
+
+Lavin and Gray, Fast Algorithms for Convolutional Neural Networks, 2016.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def precision(x: Array) -> lax.Precision | None:
+    """Keeps GPUs and TPUs from rounding float32 products, unless the user has asked them to."""
+    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    return lax.Precision.HIGHEST if x.dtype == jnp.float32 and chosen is None else None
+
+
+def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> list[Array]:
+    """For each position in a window, the image of what every window holds there."""
+    x = jnp.pad(x, [(padding, padding), (padding, padding), (0, 0), (0, 0)], constant_values=fill)
+    height, width = x.shape[0] - size + 1, x.shape[1] - size + 1
+    return [
+        lax.slice(x, (i, j, 0, 0), (i + height, j + width, *x.shape[2:]), (stride, stride, 1, 1))
+        for i in range(size)
+        for j in range(size)
+    ]
+
+
+def _convolve_by_products(x: Array, kernel: Array, stride: int) -> Array:
+    # Winograd's transforms would magnify the rounding of bfloat16.
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    images, kernel = x.astype(wide), kernel.astype(wide)
+    size, _, inputs, outputs = kernel.shape
+    # With fewer channels or pixels, the transforms cost more than they save.
+    if size == 3 and stride == 1 and inputs >= 16 and min(x.shape[:2]) > 2:
+        return _winograd(images, kernel).astype(x.dtype)
+    # Otherwise im2col: each window becomes a row, and one product applies the kernel to all.
+    columns = jnp.concatenate(_taps(images, size, stride, size // 2), axis=-1)
+    y = columns.reshape(-1, columns.shape[-1]) @ kernel.reshape(-1, outputs)
+    return y.reshape(*columns.shape[:-1], outputs).astype(x.dtype)
+
+
+def _convolve_natively(x: Array, kernel: Array, stride: int) -> Array:
+    padding = len(kernel) // 2
+    return lax.conv_general_dilated(
+        x,
+        kernel.astype(x.dtype),
+        window_strides=(stride, stride),
+        padding=[(padding, padding), (padding, padding)],
+        dimension_numbers=("HWNC", "HWIO", "HWNC"),
+        precision=precision(x),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="stride")
+def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
+    """Convolves with a `[size, size, C, K]` kernel, padding every side by `size // 2`."""
+    return lax.platform_dependent(
+        x,
+        kernel,
+        cpu=functools.partial(_convolve_by_products, stride=stride),
+        default=functools.partial(_convolve_natively, stride=stride),
+    )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def max_pool(x: Array, size: int, stride: int) -> Array:
+    """Takes the largest value of each window, padding every side by `(size - 1) // 2`."""
+    return functools.reduce(jnp.maximum, _taps(x, size, stride, (size - 1) // 2, -jnp.inf))
+
+
+@max_pool.defjvp
+def _max_pool_jvp(
+    size: int, stride: int, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[Array, Array]:
+    # Remembers the first winner of each window in one byte. The gradient of `reduce_window`
+    # searches for it again, one element at a time.
+    (x,), (x_tangent,) = primals, tangents
+    padding = (size - 1) // 2
+    largest = max_pool(x, size, stride)
+    winner = jnp.zeros(largest.shape, jnp.int8)
+    taps = _taps(x, size, stride, padding, -jnp.inf)
+    for i in reversed(range(len(taps))):
+        winner = jnp.where(taps[i] == largest, i, winner)
+    tangent_taps = _taps(x_tangent, size, stride, padding)
+    chosen = [jnp.where(winner == i, tap, 0) for i, tap in enumerate(tangent_taps)]
+    return largest, functools.reduce(jnp.add, chosen)
+
+
+def _vandermonde(terms: int) -> np.ndarray:
+    """The matrix that evaluates a polynomial of `terms` × `terms` coefficients at 6 × 6 points."""
+    # These points and infinity round several times less than the usual 0, ±1, ±2.
+    finite = np.vander([0, 0.625, -0.625, 1.5, -1.5], terms, increasing=True)
+    matrix = np.vstack([finite, np.eye(terms)[-1]])
+    return np.kron(matrix, matrix)
+
+
+# Lavin and Gray's G, A and Bᵀ, for both axes at once.
+_KERNEL = _vandermonde(3)
+_TILE = _vandermonde(4)
+_PATCH = np.linalg.inv(_vandermonde(6)).T
+
+
+def _transform(matrix: np.ndarray, x: Array) -> Array:
+    return jnp.tensordot(matrix.astype(x.dtype), x, 1)
+
+
+def _tiles(x: Array, halo: int) -> Array:
+    """Gathers each 4×4 tile and `halo` pixels around it, as `[pixel, tile × N, C]`."""
+    height, width, _, channels = x.shape
+    size, num_pixels = 4 + 2 * halo, height * width
+    # Padding up to whole tiles holds an index past the end, which the gather fills with 0.
+    margins = [(halo, halo + -side % 4) for side in (height, width)]
+    pixels = np.pad(
+        np.arange(num_pixels).reshape(height, width), margins, constant_values=num_pixels
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(pixels, (size, size))[::4, ::4]
+    rows = windows.transpose(2, 3, 0, 1).ravel()
+
+    # Inlined early, XLA fuses the layers before into the gather and the loop no longer vectorizes,
+    # which doubles the time of a step. An optimization barrier does not prevent that on a CPU.
+    @jax.jit(inline=jax.Inline.XLA_LATE)
+    def gather(x: Array) -> Array:
+        return x.reshape(num_pixels, *x.shape[2:]).at[rows].get(mode="fill", fill_value=0)
+
+    return gather(x).reshape(size * size, -1, channels)
+
+
+def _filter(patches: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
+    """Applies `kernel` to the transformed patches of images of `shape`."""
+    height, width, batch, _ = shape
+    weights = _transform(_KERNEL, kernel.reshape(9, *kernel.shape[2:]))
+    tiles = _transform(_TILE.T, patches @ weights)
+    down, across = math.ceil(height / 4), math.ceil(width / 4)
+    image = tiles.reshape(4, 4, down, across, batch, -1).transpose(2, 0, 3, 1, 4, 5)
+    return image.reshape(4 * down, 4 * across, batch, -1)[:height, :width]
+
+
+def _winograd_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:
+    patches = _transform(_PATCH, _tiles(x, halo=1))
+    return _filter(patches, kernel, x.shape), (x, kernel)
+
+
+def _winograd_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    # Both gradients are convolutions of the cotangent, so they share its transformed patches.
+    # Autodiff would keep the input's patches, 2.25 times its size, and scatter the gradient back.
+    x, kernel = saved
+    patches = _transform(_PATCH, _tiles(cotangent, halo=1))
+    tiles = _transform(_TILE, _tiles(x, halo=0))
+    products = jax.lax.dot_general(tiles, patches, (((1,), (1,)), ((0,), (0,))))
+    kernel_gradient = _transform(_KERNEL.T, products).reshape(kernel.shape)[::-1, ::-1]
+    transposed_kernel = kernel[::-1, ::-1].swapaxes(2, 3)
+    x_gradient = _filter(patches, transposed_kernel, x.shape)
+    return x_gradient, kernel_gradient
+
+
+@jax.custom_vjp
+def _winograd(x: Array, kernel: Array) -> Array:
+    """Convolves `[H, W, N, C]` images with a `[3, 3, C, K]` kernel, with stride and padding 1."""
+    return _winograd_forward(x, kernel)[0]
+
+
+_winograd.defvjp(_winograd_forward, _winograd_backward)
