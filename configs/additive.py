@@ -11,5 +11,5 @@ from jaxnoise.papers.additive import recipe
 from jaxnoise.papers.transcript import words
 
 
-def get_config(cell="cifar10,nrfl,symmetric0.6"):
+def get_config(cell=""):
     return recipe(*words(cell, "DATA,METHOD,NOISE,MODEL"))

@@ -10,5 +10,5 @@ from jaxnoise.papers.transcript import words
 from jaxnoise.papers.variation_bounded.recipes import recipe
 
 
-def get_config(cell="cifar10,vce,symmetric0.8"):
+def get_config(cell=""):
     return recipe(*words(cell, "DATA,METHOD,NOISE"))

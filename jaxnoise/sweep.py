@@ -1,6 +1,7 @@
 """Trains losses × noises × seeds × a grid, or a table of a paper. The same command resumes."""
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Sequence
@@ -8,13 +9,13 @@ from typing import Any
 
 from jaxnoise import command, papers, runtime
 from jaxnoise import config as configs
+from jaxnoise.data import sources
 from jaxnoise.errors import UserError
-from jaxnoise.sweeps import gathering, plan, results, runs, training
-from jaxnoise.sweeps.folder import SweepFolder
+from jaxnoise.sweeps import plan, results, runs, training
 
 
 def sweep(
-    cells: plan.Plan,
+    cells: plan.SweepPlan,
     workdir: str | os.PathLike[str],
     *,
     seeds: int | None = None,
@@ -32,41 +33,44 @@ def sweep(
       grid: Values by config key. Each cell shows the setting that does best on validation labels.
       overrides: Settings for every run.
       shard: `(i, n)` trains every n-th run from the i-th, counting from 0.
-      train: If false, only gather what has finished.
+      train: If false, only write the tables from the runs that have finished.
 
     Raises:
       UserError: A setting is wrong, and nothing was trained. A failed run raises nothing: its line
         has the `status` "failed".
       Interrupted: A signal arrived, and the run in progress has saved.
     """
-    cells = dataclasses.replace(cells, seeds=cells.seeds if seeds is None else seeds)
-    overrides, grid = configs.flatten(overrides or {}), grid or {}
+    if seeds is not None:
+        cells = dataclasses.replace(cells, seeds=seeds)
+    overrides = configs.flatten(overrides or {})
+    grid = grid or {}
     runs.check_overlap(cells, overrides, grid)
-    every = runs.expand(cells.override({"report": cells.reports, **overrides}), grid)
-    folder, mine = SweepFolder(workdir), training.share(every, *shard)
+    all_runs = runs.expand(cells.override({"report": cells.reports, **overrides}), grid)
+    folder = training.SweepFolder(workdir)
+    own_runs = training.shard(all_runs, *shard)
     if train:
-        load = training.remembering()
-        training.check(mine, folder, load)
-        training.train(mine, folder, load)
-    return results.rows(gathering.gather(cells.title, every, folder))
+        load = functools.cache(sources.load)  # Each data set is read once.
+        training.check(own_runs, folder, load)
+        training.train(own_runs, folder, load)
+    return results.write(cells.title, all_runs, folder)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with command.short_errors():
         arguments, overrides = _parser().parse_with_overrides(argv)
         grid = _grid(arguments.grid)
-        if both := [key for key in ("loss", "noise") if key in grid and vars(arguments)[key]]:
-            raise UserError(f"Give --{both[0]} or --grid {both[0]}=..., not both.")
+        for key, values in (("loss", arguments.loss), ("noise", arguments.noise)):
+            if values and key in grid:
+                raise UserError(f"Give --{key} or --grid {key}=..., not both.")
         if arguments.table is None:
             config = configs.resolve(configs.load(arguments.config), overrides)
-            cells, name = (
-                plan.cross(config, arguments.loss, arguments.noise),
-                f"{config.name}-sweep",
-            )
+            cells = plan.cross(config, arguments.loss, arguments.noise)
+            name = f"{config.name}-sweep"
         elif arguments.loss or arguments.noise:
             raise UserError("A --table sets its own losses and noises. Narrow it with --only.")
         else:
-            cells, name = papers.table(arguments.table), arguments.table.replace("/", "-")
+            cells = papers.table(arguments.table)
+            name = arguments.table.replace("/", "-")
         lines = sweep(
             cells.only(arguments.only),
             arguments.workdir or f"runs/{name}",
@@ -103,8 +107,9 @@ def _parser() -> command.Parser:
 
 def _grid(flags: Sequence[str]) -> runs.Grid:
     grid: dict[str, list[str]] = {}
-    for key, _, values in (flag.partition("=") for flag in flags):
-        grid.setdefault(key.strip(), []).extend(plan.split(values))
+    for flag in flags:
+        key, _, values = flag.partition("=")
+        grid.setdefault(key.strip(), []).extend(plan.split_commas(values))
     return grid
 
 

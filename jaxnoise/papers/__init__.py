@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 from jaxnoise.papers import additive, language, transcript
 from jaxnoise.papers.variation_bounded import tables as variation_bounded
-from jaxnoise.sweeps.plan import Plan
+from jaxnoise.sweeps.plan import SweepPlan
 
-TABLES: dict[str, Callable[[], Plan]] = variation_bounded.TABLES | additive.TABLES | language.TABLES
+TABLES: dict[str, Callable[[], SweepPlan]] = (
+    variation_bounded.TABLES | additive.TABLES | language.TABLES
+)
 
 
-def table(name: str) -> Plan:
+def table(name: str) -> SweepPlan:
     """Returns the cells of a table or figure.
 
     >>> cell = table("variation_bounded/table7").cells[3]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxnoise.papers import transcript
-from jaxnoise.sweeps.plan import Cell, Plan
+from jaxnoise.sweeps.plan import Cell, SweepPlan
 
 DATA = {"mnist": "MNIST", "cifar10": "CIFAR-10", "fashion_mnist": "Fashion-MNIST"}
 NOISES = {
@@ -117,35 +117,36 @@ def recipe(data: str, method: str, noise: str, model: str = "") -> dict[str, Any
     }
 
 
-def table1() -> Plan:
+def table1() -> SweepPlan:
     return _plan("Table 1: GoogLeNet after 15 epochs", _cells("googlenet"), seeds=2)
 
 
-def table2() -> Plan:
+def table2() -> SweepPlan:
     return _plan("Table 2: ResNet-18 with early stopping", _cells("resnet18"))
 
 
-def figure1() -> Plan:
+def figure1() -> SweepPlan:
     """The caption says 50% noise; the text, twice, says 60%."""
     plan = _plan("Figure 1: PCA of test features, on each run's page", _cells("googlenet"))
     plan = plan.only([f"cifar10,{method},symmetric0.6" for method in ("ce", "nrfl", "wrll")])
     return dataclasses.replace(plan, reports=True)
 
 
-def figure2() -> Plan:
+def figure2() -> SweepPlan:
     """The text does not say which data set and noise the curves are of, so this draws several."""
     return _plan("Figure 2a: convergence of ResNet-18", _cells("resnet18")).only(["symmetric0.6"])
 
 
 def _cells(model: str) -> Iterable[Cell]:
     for data, title in DATA.items():
-        for (method, noise), figure in transcript.figures(_PUBLISHED[model, data]).items():
-            settings, tags = recipe(data, method, noise, model), (data, method, noise)
+        for (method, noise), figure in transcript.read_table(_PUBLISHED[model, data]).items():
+            settings = recipe(data, method, noise, model)
+            tags = data, method, noise
             yield Cell(method.upper(), noise, settings, title, published=figure, tags=tags)
 
 
-def _plan(title: str, cells: Iterable[Cell], seeds: int = 1) -> Plan:
-    return Plan(f"Additive normalization, {title}", tuple(cells), seeds)
+def _plan(title: str, cells: Iterable[Cell], seeds: int = 1) -> SweepPlan:
+    return SweepPlan(f"Additive normalization, {title}", tuple(cells), seeds)
 
 
 TABLES = {f"additive/{plan.__name__}": plan for plan in (table1, table2, figure1, figure2)}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxnoise.papers import additive, transcript
-from jaxnoise.sweeps.plan import Cell, Plan
+from jaxnoise.sweeps.plan import Cell, SweepPlan
 
 MODELS = {"llama": "meta-llama/Llama-3.2-1B-Instruct", "qwen": "Qwen/Qwen2.5-0.5B-Instruct"}
 NOISES = {"clean": "none()", "corrupt0.2": "corrupt(rate=0.2)", "corrupt0.5": "corrupt(rate=0.5)"}
@@ -143,7 +143,7 @@ def recipe(task: str, method: str = "", noise: str = "", model: str = "") -> dic
     }
 
 
-def table3() -> Plan:
+def table3() -> SweepPlan:
     """Each run's page draws its embedding, as Figure 3 does."""
     cells = [
         *_cells("Accuracy", "newsgroups"),
@@ -152,12 +152,12 @@ def table3() -> Plan:
     return _plan("Table 3: 20 Newsgroups", cells, reports=True)
 
 
-def table4() -> Plan:
+def table4() -> SweepPlan:
     cells = [*_cells("Llama", "extraction"), *_cells("Qwen", "extraction", "qwen")]
     return _plan("Table 4: JSON extraction", cells, seeds=2)
 
 
-def table5() -> Plan:
+def table5() -> SweepPlan:
     cells = [
         cell
         for model in MODELS
@@ -167,12 +167,12 @@ def table5() -> Plan:
     return _plan("Table 5: MALLS to first-order logic", cells, seeds=2)
 
 
-def table6() -> Plan:
+def table6() -> SweepPlan:
     cells = [*_cells("OpenBookQA", "openbookqa"), *_cells("GSM8K", "gsm8k")]
     return _plan("Table 6: question answering and reasoning", cells)
 
 
-def table8() -> Plan:
+def table8() -> SweepPlan:
     cells = [
         *_cells("Unseen questions", "saf", metric="unseen_questions_accuracy"),
         *_cells("Unseen answers", "saf", metric="unseen_answers_accuracy"),
@@ -185,7 +185,7 @@ def _cells(
 ) -> Iterator[Cell]:
     """A metric that the paper does not report gets the cells of its accuracy, without figures."""
     published = _PUBLISHED.get((task, model, metric))
-    figures = transcript.figures(published or _PUBLISHED[task, model, "test_accuracy"])
+    figures = transcript.read_table(published or _PUBLISHED[task, model, "test_accuracy"])
     for (method, noise), figure in figures.items():
         yield Cell(
             method.upper(),
@@ -199,8 +199,8 @@ def _cells(
         )
 
 
-def _plan(title: str, cells: list[Cell], seeds: int = 1, reports: bool = False) -> Plan:
-    return Plan(f"Additive normalization, {title}", tuple(cells), seeds, reports)
+def _plan(title: str, cells: list[Cell], seeds: int = 1, reports: bool = False) -> SweepPlan:
+    return SweepPlan(f"Additive normalization, {title}", tuple(cells), seeds, reports)
 
 
 TABLES = {f"additive/{plan.__name__}": plan for plan in (table3, table4, table5, table6, table8)}

@@ -1,4 +1,4 @@
-"""Reads the tables in which published figures are written down, and the words that name a cell."""
+"""Reads the results copied from the papers, and the words that name a cell: `cifar10,vce`."""
 
 from collections.abc import Collection
 
@@ -6,10 +6,10 @@ from jaxnoise.errors import UserError
 from jaxnoise.sweeps.plan import Published
 
 
-def figures(text: str) -> dict[tuple[str, str], Published]:
-    """Returns figures by row and column. Blank lines part tables; `-` stands for no figure.
+def read_table(text: str) -> dict[tuple[str, str], Published]:
+    """Returns results by row and column. A blank line starts more columns; `-` is no result.
 
-    >>> figures('''
+    >>> read_table('''
     ...         clean       noisy
     ...     ce  90.50±0.22  -
     ... ''')
@@ -26,7 +26,7 @@ def figures(text: str) -> dict[tuple[str, str], Published]:
 
 
 def choose(kind: str, word: str, choices: Collection[str]) -> str:
-    """Returns the choice that `word` spells in any letter case, or lists the choices."""
+    """Returns the choice that equals `word` in any letter case, or lists the choices."""
     for choice in choices:
         if choice.lower() == word.strip().lower():
             return choice
@@ -36,7 +36,8 @@ def choose(kind: str, word: str, choices: Collection[str]) -> str:
 
 def words(argument: str, form: str) -> list[str]:
     """Splits a config's argument into as many words as `form` has; missing ones are empty."""
-    given, count = argument.split(","), len(form.split(","))
+    given = argument.split(",")
+    count = len(form.split(","))
     if len(given) > count:
         raise UserError(f"{argument!r} has too many parts. Write {form}.")
     return given + [""] * (count - len(given))

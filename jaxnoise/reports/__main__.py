@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         nargs="*",
         choices=list(features.METHODS),
         default=features.installed(),
-        help="the maps of the features to draw (default: all that are installed)",
+        help="the 2-D embeddings of the features to draw (default: all that are installed)",
     )
     with command.short_errors():
         arguments = parser.parse_args(argv)

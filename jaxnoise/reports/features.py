@@ -1,14 +1,17 @@
-"""How well a model's features separate the classes: two scores, and maps in two dimensions."""
+"""How well a model's features separate the classes: two scores, and 2-D embeddings."""
 
 import importlib.util
 import math
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Shaped
 
 from jaxnoise.errors import UserError
+from jaxnoise.reports import charts
+from jaxnoise.reports.markup import shorten
 
 METHODS = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}
 
@@ -69,7 +72,7 @@ def installed() -> list[str]:
     return [name for name in METHODS if name != "umap" or importlib.util.find_spec("umap")]
 
 
-def maps(features: np.ndarray, methods: list[str]) -> dict[str, np.ndarray]:
+def embed(features: np.ndarray, methods: list[str]) -> dict[str, np.ndarray]:
     """Returns points in the plane by the title of each method that has enough examples."""
     from sklearn.decomposition import PCA
 
@@ -80,10 +83,35 @@ def maps(features: np.ndarray, methods: list[str]) -> dict[str, np.ndarray]:
         )
     pca = PCA(min(_COMPONENTS, *features.shape), random_state=0)
     reduced = pca.fit_transform(features.astype(np.float64))
-    reduced = np.pad(reduced / reduced[:, 0].std(), ((0, 0), (0, 1)))  # At least two columns.
-    enough = len(np.unique(features, axis=0)) >= _MIN_NEIGHBOURHOOD
-    draw = {"pca": lambda points: points[:, :2], "tsne": _tsne, "umap": _umap}
-    return {METHODS[name]: draw[name](reduced) for name in methods if enough or name == "pca"}
+    reduced = reduced / reduced[:, 0].std()
+    reduced = np.pad(reduced, ((0, 0), (0, 1)))  # A column of zeros, so there are at least two.
+    if len(np.unique(features, axis=0)) < _MIN_NEIGHBOURHOOD:
+        methods = [name for name in methods if name == "pca"]
+    functions = {"pca": lambda points: points[:, :2], "tsne": _tsne, "umap": _umap}
+    return {METHODS[name]: functions[name](reduced) for name in methods}
+
+
+def embedding_chart(
+    embeddings: Mapping[str, np.ndarray], labels: np.ndarray, class_names: Sequence[str]
+) -> bytes:
+    """Draws each embedding's points by class, and names the classes if they are few."""
+    classes, class_index = np.unique(labels, return_inverse=True)
+    size = 4.0 if len(labels) > 100 else 6.5
+    count = min(len(classes), charts.NUM_STYLES)
+    styles = [{**charts.series_style(i), "ls": "none", "mew": 0} for i in range(count)]
+    with charts.new_figure(10.8, 4.4 if len(embeddings) < 3 else 3.7) as figure:
+        panels = figure.subplots(1, len(embeddings), squeeze=False)[0]
+        for axes, (name, points) in zip(panels, embeddings.items(), strict=True):
+            for index, style in enumerate(styles):
+                x, y = points[class_index % charts.NUM_STYLES == index].T
+                axes.plot(x, y, ms=size, alpha=0.85, **style)
+            axes.set(title=name, xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color="#d5dadf")
+        if len(classes) <= charts.MAX_NAMED_CLASSES:
+            names = [class_names[k] if k < len(class_names) else str(k) for k in classes]
+            larger = [{**style, "ms": 7} for style in styles]
+            charts.add_legend(figure, [shorten(name, 28) for name in names], larger)
+        return charts.save(figure)
 
 
 def _tsne(points: np.ndarray) -> np.ndarray:

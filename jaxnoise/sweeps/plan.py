@@ -1,4 +1,4 @@
-"""A table that has yet to be filled: which config belongs in each cell."""
+"""The plan of a sweep: a table of results, with the config that will fill each cell."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from jaxnoise.training.folder import FREE_KEYS
 
 
 class Published(NamedTuple):
-    """A paper's figure, in the paper's units."""
+    """The result that a paper reports, in the paper's units."""
 
     mean: float
     std: float | None = None
@@ -18,7 +18,9 @@ class Published(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """One figure of a table. Cells with the same settings share their runs.
+    """One entry of a table: a config, and which of its results to show.
+
+    Cells with the same settings share their runs.
 
     Attributes:
       row: The row's label, usually the loss.
@@ -28,7 +30,7 @@ class Cell:
       metric: The key of `summary.json` to show.
       percent: Whether that is a fraction, to be shown in percent.
       published: What the paper reports for these settings.
-      tags: Words that select the cell, besides its labels.
+      tags: Words that select the cell, in place of its labels.
     """
 
     row: str
@@ -41,11 +43,20 @@ class Cell:
     tags: tuple[str, ...] = ()
 
     @property
+    def position(self) -> tuple[str, str, str]:
+        return self.part, self.row, self.column
+
+    @property
     def label(self) -> str:
-        return ", ".join(filter(None, (self.part, self.row, self.column)))
+        return ", ".join(filter(None, self.position))
+
+    @property
+    def keywords(self) -> list[str]:
+        """The words by which `--only` selects the cell."""
+        return [word.lower() for word in self.tags or self.position if word]
 
     def override(self, overrides: configs.Settings) -> Self:
-        """Returns the cell with other settings; without its figure, if they change the result."""
+        """Returns the cell with other settings; without `published`, if they affect the result."""
         before = configs.flatten(configs.resolve(self.settings))
         after = configs.flatten(configs.resolve(before, overrides))
         same = all(before[key] == after[key] for key in after.keys() - FREE_KEYS)
@@ -53,8 +64,8 @@ class Cell:
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
-    """A table or figure.
+class SweepPlan:
+    """The cells of a table or figure, before any has been trained.
 
     Attributes:
       title: What it shows.
@@ -70,20 +81,27 @@ class Plan:
 
     def override(self, overrides: configs.Settings) -> Self:
         """Returns the plan with these settings in every cell."""
-        return dataclasses.replace(self, cells=tuple(c.override(overrides) for c in self.cells))
+        cells = tuple(cell.override(overrides) for cell in self.cells)
+        return dataclasses.replace(self, cells=cells)
 
     def only(self, selections: Sequence[str]) -> Self:
         """Keeps the cells that have every word of some selection, such as `cifar10,vce`."""
-        known = dict.fromkeys(word for cell in self.cells for word in _words(cell))
-        wanted = [{word.lower() for word in split(selection)} for selection in selections]
-        for selection, words in zip(selections, wanted, strict=True):
-            if not any(words <= set(_words(cell)) for cell in self.cells):
+        if not selections:
+            return self
+        kept: set[int] = set()
+        for selection in selections:
+            wanted = {word.lower() for word in split_commas(selection)}
+            matches = {i for i, cell in enumerate(self.cells) if wanted <= set(cell.keywords)}
+            if not matches:
+                known = dict.fromkeys(word for cell in self.cells for word in cell.keywords)
                 raise UserError(f"No cell matches {selection!r}. Combine: {', '.join(known)}.")
-        kept = [c for c in self.cells if any(words <= set(_words(c)) for words in wanted)]
-        return dataclasses.replace(self, cells=tuple(kept)) if selections else self
+            kept |= matches
+        return dataclasses.replace(self, cells=tuple(self.cells[i] for i in sorted(kept)))
 
 
-def cross(config: configs.Settings, losses: Sequence[str] = (), noises: Sequence[str] = ()) -> Plan:
+def cross(
+    config: configs.Settings, losses: Sequence[str] = (), noises: Sequence[str] = ()
+) -> SweepPlan:
     """Returns a row per loss and a column per noise; without any, the config's own.
 
     >>> [cell.row for cell in cross({}, losses=["mae()", "gce()"]).cells]
@@ -95,21 +113,29 @@ def cross(config: configs.Settings, losses: Sequence[str] = (), noises: Sequence
         for loss in dict.fromkeys(losses or [base["loss"]])
         for noise in dict.fromkeys(noises or [base["noise"]])
     )
-    return Plan(f"Sweep of {base['name']}", tuple(cells))
+    return SweepPlan(f"Sweep of {base['name']}", tuple(cells))
 
 
-def split(text: str) -> list[str]:
-    """Splits at the commas that are outside brackets and quotes.
+def split_commas(text: str) -> list[str]:
+    """Splits at the commas that are outside brackets.
 
-    >>> split("mlp(widths=(8, 8)), cnn4")
+    >>> split_commas("mlp(widths=(8, 8)), cnn4")
     ['mlp(widths=(8, 8))', 'cnn4']
     """
-    parts, depth, quote = [""], 0, ""
+    parts = [""]
+    depth = 0
+    open_quote = None
     for character in text:
-        if quote or (depth and character in "'\""):
-            quote = "" if character == quote else quote or character
-        else:
-            depth += (character in "([{") - (character in ")]}")
+        if open_quote:
+            if character == open_quote:
+                open_quote = None
+        elif character in "'\"" and depth:  # Outside brackets it is part of a name: o'brien.npz.
+            open_quote = character
+        elif character in "([{":
+            depth += 1
+        elif character in ")]}":
+            depth -= 1
+
         if character == "," and not depth:
             parts.append("")
         else:
@@ -117,7 +143,3 @@ def split(text: str) -> list[str]:
     if depth:
         raise UserError(f"The brackets or quotes of {text[:200]!r} do not pair up.")
     return [part.strip() for part in parts if part.strip()]
-
-
-def _words(cell: Cell) -> list[str]:
-    return [word.lower() for word in cell.tags or (cell.part, cell.row, cell.column) if word]

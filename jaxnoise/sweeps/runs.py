@@ -11,10 +11,10 @@ from typing import Any
 
 from jaxnoise import config as configs
 from jaxnoise.errors import UserError
-from jaxnoise.sweeps.plan import Cell, Plan
+from jaxnoise.sweeps.plan import Cell, SweepPlan
 from jaxnoise.training.folder import FREE_KEYS
 
-Grid = Mapping[str, Sequence[Any]]
+type Grid = Mapping[str, Sequence[Any]]
 
 MAX_RUNS = 100_000
 VALIDATION_SHARE = 0.1
@@ -39,90 +39,121 @@ class Run:
 
     Attributes:
       cell: Where its result goes.
-      choice: Its values of the grid keys that compete on validation labels.
+      grid_point: Its values of the grid keys that compete on validation labels.
       settings: Its whole config, by dotted key.
     """
 
     cell: Cell
-    choice: Mapping[str, Any]
+    grid_point: Mapping[str, Any]
     settings: Mapping[str, Any]
 
     @property
     def folder(self) -> str:
-        """A name that follows from the settings, so that sweeps in one folder share their runs."""
-        decisive = {
+        """A name that follows from the settings, so that sweeps in one folder share their runs.
+
+        The name is format: it is how a sweep finds its finished runs. Keys at their defaults are
+        left out, so adding a key to the config renames nothing.
+        """
+        non_default = {
             key: value
             for key, value in self.settings.items()
             if key not in FREE_KEYS and value != configs.DEFAULTS[key]
         }
-        digest = hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(non_default, sort_keys=True).encode()).hexdigest()
         loss, noise = (_slug(self.settings[key]) for key in ("loss", "noise"))
         return f"{loss}_{noise}_seed{self.settings['seed']}_{digest[:10]}"
 
     def __str__(self) -> str:
-        labels = self.cell.label, spell(self.choice), f"seed {self.settings['seed']}"
+        labels = self.cell.label, describe(self.grid_point), f"seed {self.settings['seed']}"
         return ", ".join(filter(None, labels))
 
 
-def expand(plan: Plan, grid: Grid) -> list[Run]:
+def expand(plan: SweepPlan, grid: Grid) -> list[Run]:
     """Returns the runs, cell by cell. Seeds count up from the config's."""
     if plan.seeds < 1:
         raise UserError(f"A sweep needs at least one seed, not {plan.seeds}.")
-    if (count := len(plan.cells) * plan.seeds * math.prod(map(len, grid.values()))) > MAX_RUNS:
+    count = len(plan.cells) * plan.seeds * math.prod(len(values) for values in grid.values())
+    if count > MAX_RUNS:
         raise UserError(f"That makes {count:,} runs. Keep a sweep within {MAX_RUNS:,}.")
-    grid = {key: _values(key, values) for key, values in grid.items()}
-    columns = _points({key: grid[key] for key in grid if key in _COLUMN_KEYS})
-    choices = _points({key: grid[key] for key in grid if key not in _COLUMN_KEYS})
+
+    grid = {key: _checked_values(key, values) for key, values in grid.items()}
+    columns = _product({key: grid[key] for key in grid if key in _COLUMN_KEYS})
+    grid_points = _product({key: grid[key] for key in grid if key not in _COLUMN_KEYS})
+    cells = [_in_column(cell, column) for cell in plan.cells for column in columns]
+    if len(grid_points) > 1:
+        cells = [_with_validation(cell) for cell in cells]
+    if grid:
+        cells = [dataclasses.replace(cell, published=None) for cell in cells]
+    if "loss" in grid:
+        cells = [dataclasses.replace(cell, row="best loss") for cell in cells]
+    _check_positions(cells)
+
     runs = []
-    for planned, column in itertools.product(plan.cells, columns):
-        cell = _in_column(planned, column)
-        if len(choices) > 1 and not cell.settings["data.validation_share"]:
-            cell = cell.override({"data.validation_share": VALIDATION_SHARE})
-        if grid:
-            cell = dataclasses.replace(cell, published=None)
-        if "loss" in grid:
-            cell = dataclasses.replace(cell, row="best loss")
-        first = cell.settings["seed"]
-        for choice, seed in itertools.product(choices, range(first, first + plan.seeds)):
-            runs.append(Run(cell, choice, {**cell.settings, **choice, "seed": seed}))
+    for cell, point, offset in itertools.product(cells, grid_points, range(plan.seeds)):
+        seed = cell.settings["seed"] + offset
+        runs.append(Run(cell, point, {**cell.settings, **point, "seed": seed}))
     return runs
 
 
-def check_overlap(plan: Plan, overrides: Mapping[str, Any], grid: Grid) -> None:
+def check_overlap(plan: SweepPlan, overrides: Mapping[str, Any], grid: Grid) -> None:
     """Refuses to replace the losses or noises that rows and columns are named after."""
     for key, label in (("loss", "row"), ("noise", "column")):
         planned = {cell.settings.get(key, configs.DEFAULTS[key]) for cell in plan.cells}
+        labels = {getattr(cell, label) for cell in plan.cells}
+        overridden = key in overrides and planned != {overrides[key]}
         # A grid renames the rows or columns, which would merge any that differ in something else.
-        several = len(planned) > 1 or len({getattr(cell, label) for cell in plan.cells}) > 1
-        if (key in overrides and planned != {overrides[key]}) or (key in grid and several):
+        merged = key in grid and (len(planned) > 1 or len(labels) > 1)
+        if overridden or merged:
             raise UserError(
                 f"The cells each have their {key}, which --grid and --config.{key} cannot replace. "
                 f"Use --config with a --{key} for each."
             )
 
 
-def spell(settings: Mapping[str, Any]) -> str:
+def describe(settings: Mapping[str, Any]) -> str:
+    """Returns settings as a table's notes show them: `epochs=5, optimizer.l2=0.1`."""
     return ", ".join(f"{key}={value}" for key, value in settings.items())
 
 
-def _values(key: str, values: Sequence[Any]) -> list[Any]:
+def _check_positions(cells: Sequence[Cell]) -> None:
+    """Refuses two cells at one position, whose runs would be averaged as if they were seeds."""
+    taken = set()
+    for cell in cells:
+        if cell.position in taken:
+            raise UserError(
+                f"Two cells have the row {cell.row!r} and the column {cell.column!r}. "
+                "Give each a row label of its own."
+            )
+        taken.add(cell.position)
+
+
+def _checked_values(key: str, values: Sequence[Any]) -> list[Any]:
     """Returns a grid key's distinct values, checked and of the key's type."""
     if key == "seed":
         raise UserError("Seeds are averaged, not chosen. Use --seeds in place of a grid.")
     if isinstance(values, str) or not values:
         raise UserError(f"The grid needs a list of values for {key}, as in --grid {key}=V1,V2.")
-    return list(dict.fromkeys(configs.flatten(configs.resolve({key: v}))[key] for v in values))
+    converted = [configs.flatten(configs.resolve({key: value}))[key] for value in values]
+    return list(dict.fromkeys(converted))
 
 
-def _points(grid: Grid) -> list[dict[str, Any]]:
+def _product(grid: Grid) -> list[dict[str, Any]]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
+def _with_validation(cell: Cell) -> Cell:
+    if cell.settings["data.validation_share"]:
+        return cell
+    return cell.override({"data.validation_share": VALIDATION_SHARE})
+
+
 def _in_column(cell: Cell, settings: Mapping[str, Any]) -> Cell:
+    """Returns the cell with these values of `_COLUMN_KEYS`, in a column named after them."""
     others = {key: value for key, value in settings.items() if key != "noise"}
-    label = ", ".join(filter(None, [settings.get("noise", cell.column), spell(others)]))
+    label = ", ".join(filter(None, [settings.get("noise", cell.column), describe(others)]))
     return dataclasses.replace(cell.override(settings), column=label)
 
 
 def _slug(text: str) -> str:
-    return "-".join(re.findall(r"[A-Za-z0-9]+(?:\.\d+)?", text))[:32].rstrip("-.") or "x"
+    words = re.findall(r"[A-Za-z0-9]+(?:\.\d+)?", text)
+    return "-".join(words)[:32].rstrip("-.") or "x"

@@ -1,66 +1,116 @@
-"""Trains the runs of a sweep, one after another in one process."""
+"""Trains the runs of a sweep in its folder, one after another in one process."""
 
-import functools
+import contextlib
+import os
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import jax
+
+from jaxnoise import files
 from jaxnoise import train as trainer
-from jaxnoise.data import sources
 from jaxnoise.errors import UserError
-from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.sweeps.runs import Run
+from jaxnoise.training.folder import FORMAT_VERSION, RunFolder
 from jaxnoise.training.progress import say
 
-Loader = Callable[..., Any]
+type Loader = Callable[..., Any]
+
+_MARKER = "sweep.json"
+_ERROR = "error.txt"
+_OWN_FILES = ("results.csv", "table.md", "table.tex", "report.html")
 
 
-def share(runs: Sequence[Run], index: int, count: int) -> list[Run]:
+class SweepFolder:
+    """A run folder per run, and the tables of their results.
+
+    Any number of machines may share it, as long as each trains other runs.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._files = RunFolder(path)
+        self.path = self._files.path
+        self.write = self._files.write
+        others = [name for name in ("config.json", *_OWN_FILES) if (self.path / name).exists()]
+        if others and not (self.path / _MARKER).exists():
+            raise UserError(
+                f"{self.path} holds a {others[0]} that no sweep wrote. Give another --workdir."
+            )
+
+    def run_folder(self, run: Run) -> RunFolder:
+        return RunFolder(self.path / run.folder)
+
+    def has_begun(self, run: Run) -> bool:
+        return (self.run_folder(run).path / "config.json").exists()
+
+    def error(self, run: Run) -> str:
+        """Returns why the run's last attempt failed, if it did."""
+        file = self.run_folder(run).path / _ERROR
+        return file.read_text().partition("\n")[0] if file.exists() else ""
+
+    def record_error(self, run: Run, cause: str, details: str) -> None:
+        first_line = " ".join(cause.split())
+        self.run_folder(run).write(_ERROR, f"{first_line}\n{details}")
+
+    def forget_error(self, run: Run) -> None:
+        if jax.process_index() == 0 and self.error(run):
+            (self.run_folder(run).path / _ERROR).unlink()
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Makes machines take turns, so that the last to write has seen the others' runs."""
+        with files.lock(self.path, wait=True):
+            self._files.write_json(_MARKER, {"format_version": FORMAT_VERSION})
+            yield
+
+
+def shard(runs: Sequence[Run], index: int, count: int) -> list[Run]:
     """Returns the distinct runs that machine `index` of `count` trains."""
     if not 0 <= index < count:
         raise UserError(f"There is no shard {index}/{count}. Of N shards, I goes from 0 to N-1.")
-    return list({run.folder: run for run in runs}.values())[index::count]
-
-
-def remembering() -> Loader:
-    """Returns a loader that reads each data set once."""
-    return functools.cache(sources.load)
+    distinct = {run.folder: run for run in runs}
+    return list(distinct.values())[index::count]
 
 
 def check(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
-    """Builds enough of the runs to meet every spelling, so that no mistake waits for its turn.
+    """Finds mistakes in the settings before any run trains.
 
-    Building a run that has begun also shows whether its data has changed since.
+    Building every run would be slow, so this builds enough of them to try each value of each key
+    on each data set. Runs that have begun go first: they also show whether their data has changed.
     """
-    seen: set[tuple[Any, ...]] = set()
-    for run in sorted(runs, key=lambda run: not folder.has_begun(run)):
-        source = run.settings["data.source"]
-        spellings = {(source, *setting) for setting in run.settings.items()}
-        spellings = {item for item in spellings if item[1] not in ("seed", "name", "note")}
-        if spellings <= seen:
+    tried: set[tuple[str, str, Any]] = set()
+    for run in sorted(runs, key=folder.has_begun, reverse=True):
+        values = {
+            (run.settings["data.source"], key, value)
+            for key, value in run.settings.items()
+            if key not in ("seed", "name", "note")
+        }
+        if values <= tried:
             continue
         try:
-            trainer.check(run.settings, folder.of(run).path, load=load)
+            trainer.check(run.settings, folder.run_folder(run).path, load=load)
         except UserError as error:
             raise UserError(f"Nothing was trained, because of {run}:\n{error}") from error
         except Exception:
             continue  # No mistake in the config. The run fails in its turn, with a traceback.
-        seen |= spellings
+        tried |= values
 
 
 def train(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
     """Trains the unfinished runs. A failure is recorded; only an interruption stops the rest."""
-    waiting = [run for run in runs if folder.of(run).summary() is None]
+    waiting = [run for run in runs if folder.run_folder(run).summary() is None]
     if len(waiting) < len(runs):
         say(f"Skipping {len(runs) - len(waiting)} of {len(runs)} runs, which have finished.")
     for number, run in enumerate(waiting, 1):
         say(f"\nRun {number} of {len(waiting)}: {run}")
         folder.forget_error(run)
         try:
-            trainer.train(run.settings, folder.of(run).path, load=load)
+            trainer.train(run.settings, folder.run_folder(run).path, load=load)
         except Exception as error:
-            cause = f"{type(error).__name__}: {error}"
-            text = str(error) if isinstance(error, UserError) else cause
-            details = "" if isinstance(error, UserError) else traceback.format_exc()
-            folder.record_error(run, " ".join(text.split()), details)
-            say(f"This run failed: {text}")
+            if isinstance(error, UserError):
+                cause, details = str(error), ""
+            else:
+                cause, details = f"{type(error).__name__}: {error}", traceback.format_exc()
+            folder.record_error(run, cause, details)
+            say(f"This run failed: {cause}")

@@ -7,23 +7,26 @@ from jaxnoise.data.corruption import apply_noise
 from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError
 from jaxnoise.papers import additive
-from jaxnoise.papers.variation_bounded import methods, recipes, tables
+from jaxnoise.papers.variation_bounded import recipes, tables
 from jaxnoise.sweeps import runs
 from jaxnoise.tasks.settings import build_loss
 
 IMAGE_TABLES = {**tables.TABLES, **additive.TABLES}
+PAPER_CONFIGS = {"additive", "additive_language", "variation_bounded"}
 
 
-def test_every_combination_resolves_and_spells_a_loss():
-    spellings = {
+def test_every_combination_resolves_and_builds_a_loss():
+    expressions = {
         config.resolve(recipes.recipe(data, method, noise)).loss
         for data in recipes.BASES
-        for method in methods.names(data)
+        for method in recipes.methods(data)
         for noise in recipes.NOISES[data]
     }
-    spellings |= {cell.settings["loss"] for plan in IMAGE_TABLES.values() for cell in plan().cells}
-    for spelling in spellings:
-        assert callable(build_loss(spelling, np.ones(10)))
+    expressions |= {
+        cell.settings["loss"] for plan in IMAGE_TABLES.values() for cell in plan().cells
+    }
+    for expression in expressions:
+        assert callable(build_loss(expression, np.ones(10)))
 
 
 @pytest.mark.parametrize("name", papers.TABLES)
@@ -33,7 +36,7 @@ def test_every_cell_of_a_table_resolves_and_has_its_own_place(name):
     assert len({cell.label for cell in plan.cells}) == len(plan.cells) > 0
 
 
-@pytest.mark.parametrize("name", config.shipped())
+@pytest.mark.parametrize("name", sorted(config.shipped().keys() - PAPER_CONFIGS))
 def test_every_shipped_config_resolves(name):
     assert config.load(name).name.startswith(name)
 
@@ -51,8 +54,8 @@ def test_every_shipped_config_resolves(name):
 def test_noises_change_an_exact_number_of_labels(data, noise, rate):
     names, ids = tuple(map(str, range(int(data[5:])))), np.arange(1000)
     split = Split(np.ones((len(ids), 1), np.uint8), (ids % len(names)).astype(np.int32), ids)
-    spelling = recipes.recipe(data, "ce", noise)["noise"]
-    noisy = apply_noise(spelling, Dataset(data, split, {}, names), jax.random.key(0))
+    expression = recipes.recipe(data, "ce", noise)["noise"]
+    noisy = apply_noise(expression, Dataset(data, split, {}, names), jax.random.key(0))
     assert np.mean(noisy.labels != split.labels) == pytest.approx(rate, abs=1e-9)
 
 
@@ -83,6 +86,7 @@ def test_a_cell_selects_the_published_loss_and_regularizer(cell, loss, l1, l2):
         "variation_bounded:cifar100,nce+vel,symmetric0.2",
         "variation_bounded:cifar100,vce,symmetric0.2",
         "additive:mnist,ce,clean",
+        "additive_language:gsm8k",
     ],
 )
 def test_derived_settings_are_marked(spec):
@@ -105,10 +109,13 @@ def test_the_additive_paper_stops_early_on_a_fifth_of_the_noisy_labels():
         ("variation_bounded:cifar10,vce", "noise is missing. Use one of: clean, symmetric0.2"),
         ("variation_bounded:webvision,vel", "Use one of: ce, gce"),
         ("variation_bounded:cifar10,vce,clean,x", "Write DATA,METHOD,NOISE"),
+        ("variation_bounded", "data set is missing. Use one of: cifar10, cifar100"),
+        ("additive", "data set is missing. Use one of: mnist, cifar10"),
+        ("additive_language", "task is missing. Use one of: newsgroups, extraction"),
         ("additive:mnist,ce,clean,vgg", "Use one of: googlenet, resnet18"),
     ],
 )
-def test_a_wrong_word_lists_the_choices(spec, message):
+def test_a_wrong_or_missing_word_lists_the_choices(spec, message):
     with pytest.raises(UserError, match=message):
         config.load(spec)
 

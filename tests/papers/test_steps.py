@@ -32,7 +32,8 @@ def run(spec, tmp_path, overrides):
     short = {"epochs": 1, "batch_size": 4, "report": False}
     settings = config.resolve(config.load(spec), short, overrides)
     summary = train(settings, tmp_path / "run", devices=jax.devices()[:1])
-    assert math.isfinite(summary["train_loss"]) and 0 <= summary["test_accuracy"] <= 1
+    assert math.isfinite(summary["train_loss"])
+    assert summary["epoch"] == 1
     return summary
 
 
@@ -47,14 +48,18 @@ def run(spec, tmp_path, overrides):
 )
 def test_small_images(spec, shape, classes, tmp_path, capsys):
     x, y, names = pixels(10, *shape), np.arange(10), np.arange(classes).astype(str)
-    np.savez(tmp_path / "few.npz", x=x, y=y, x_test=x[:4], y_test=y[:4], class_names=names)
+    # One image under every label: whatever the model predicts, exactly one of them is right.
+    test = {"x_test": np.repeat(255 - x[:1], classes, axis=0), "y_test": np.arange(classes)}
+    np.savez(tmp_path / "few.npz", x=x, y=y, class_names=names, **test)
     summary = run(spec, tmp_path, {"data.source": tmp_path / "few.npz"})
     assert summary["num_classes"] == classes
+    assert summary["test_accuracy"] == pytest.approx(1 / classes)
     assert summary["train_size"] == (8 if spec.startswith("additive") else 10)
     assert ("Derived, not published" in capsys.readouterr().out) == ("cifar100" not in spec)
 
 
 def test_webvision(tmp_path, monkeypatch):
+    pytest.importorskip("grain")
     monkeypatch.chdir(tmp_path)
     root = tmp_path / "data/webvision"
     for folder, listing, paths in [
@@ -70,6 +75,7 @@ def test_webvision(tmp_path, monkeypatch):
 
 @pytest.mark.hub
 def test_clothing1m(tmp_path, monkeypatch):
+    pytest.importorskip("grain")
     monkeypatch.chdir(tmp_path)
     root, paths = tmp_path / "data/clothing1m", [f"images/0/0{i}/1,{i}.jpg" for i in range(8)]
     write_images(root, paths)

@@ -31,10 +31,10 @@ def test_scores_refuse_mismatched_shapes():
 
 
 @pytest.mark.parametrize("method", ["pca", "tsne", pytest.param("umap", marks=pytest.mark.slow)])
-def test_maps_keep_classes_apart(method):
+def test_embeddings_keep_classes_apart(method):
     if method == "umap":
         pytest.importorskip("umap")
-    (points,) = features.maps(POINTS, [method]).values()
+    (points,) = features.embed(POINTS, [method]).values()
     assert points.shape == (60, 2)
     assert reports.cluster_scores(points, LABELS).silhouette > 0.6
 
@@ -42,4 +42,4 @@ def test_maps_keep_classes_apart(method):
 def test_umap_without_the_extra_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "umap", None)
     with pytest.raises(UserError, match=r"\.\[umap\]"):
-        features.maps(POINTS, ["umap"])
+        features.embed(POINTS, ["umap"])

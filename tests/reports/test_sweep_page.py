@@ -6,8 +6,8 @@ from PIL import Image
 
 from jaxnoise import reports
 from jaxnoise.errors import UserError
-from jaxnoise.reports import curves
-from jaxnoise.reports.tables import Table
+from jaxnoise.reports import charts
+from jaxnoise.reports.markup import ResultsTable
 
 
 def row(run, line, accuracy, **changes):
@@ -41,7 +41,9 @@ METRICS = {
 
 
 def test_the_page_has_tables_charts_failures_and_links(read):
-    table = Table("<i>Accuracy", ["Loss", "40%"], [["_mine", "70.0 ± 14.1 (71.2)"]], ["A note."])
+    table = ResultsTable(
+        "<i>Accuracy", ["Loss", "40%"], [["_mine", "70.0 ± 14.1 (71.2)"]], ["A note."]
+    )
     page = read(reports.sweep_page(ROWS, METRICS, title="<i>Sweep", tables=[table]))
     assert "<i>Accuracy Loss 40% _mine 70.0 ± 14.1 (71.2) A note." in page.text
     assert "Finished runs: 3 of 5. Failed runs: 1." in page.text
@@ -56,8 +58,8 @@ def test_the_page_has_tables_charts_failures_and_links(read):
 
 
 def test_the_figure_shows_the_mean_of_chosen_seeds_while_all_of_them_ran(monkeypatch):
-    figures, save = [], curves.save
-    monkeypatch.setattr(curves, "save", lambda *args: figures.append(args[0]) or save(*args))
+    figures, save = [], charts.save
+    monkeypatch.setattr(charts, "save", lambda *args: figures.append(args[0]) or save(*args))
     assert Image.open(io.BytesIO(reports.sweep_figure(ROWS, METRICS))).format == "PNG"
     (curve,) = figures[0].axes[0].lines
     np.testing.assert_allclose(curve.get_xydata(), [[1, 0.3], [2, 0.7]])

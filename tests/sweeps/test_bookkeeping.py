@@ -5,10 +5,10 @@ import dataclasses
 
 import pytest
 
-from jaxnoise import papers
+from jaxnoise import config, papers
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.sweep import main, sweep
-from jaxnoise.sweeps.plan import Cell, Plan, cross, split
+from jaxnoise.sweeps.plan import Cell, SweepPlan, cross, split_commas
 
 LOSSES = ["cross_entropy()", "vce(a=1)"]
 
@@ -181,9 +181,46 @@ def test_cells_with_one_config_share_a_run_and_show_their_own_metric(fake_traini
     trained = fake_training(lambda settings: {"test_accuracy": 0.7, "spread": 38.5})
     cell = Cell("CE", "accuracy", {})
     other = dataclasses.replace(cell, column="spread", metric="spread", percent=False)
-    sweep(Plan("Two metrics", (cell, other)), tmp_path)
+    sweep(SweepPlan("Two metrics", (cell, other)), tmp_path)
     assert len(trained) == 1
     assert "70.00" in table(tmp_path) and "38.50" in table(tmp_path)
+
+
+@pytest.mark.parametrize("grid", [{}, {"epochs": [1, 2]}, {"data.train_size": [10, 20]}])
+def test_two_cells_with_one_label_are_refused_and_not_averaged(fake_training, tmp_path, grid):
+    trained = fake_training()
+    cells = tuple(Cell("VCE", "clean", {"loss": loss}) for loss in ("vce(a=1)", "vce(a=4)"))
+    with pytest.raises(UserError, match="Two cells have the row 'VCE'"):
+        sweep(SweepPlan("Ambiguous", cells), tmp_path, grid=grid)
+    assert not trained and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("new_keys", [{}, {"novelty": "off()", "data.novelty": 0}])
+def test_runs_keep_the_folder_names_of_format_1(fake_training, tmp_path, monkeypatch, new_keys):
+    """The names are those that the first release gave. A sweep finds its finished runs by them."""
+    for key, default in new_keys.items():
+        monkeypatch.setitem(config.DEFAULTS, key, default)
+    names = [
+        "10-vce-a-4_symmetric-rate-0.4_seed0_0f8cc661d0",
+        "10-vce-a-4_symmetric-rate-0.4_seed0_3bbd9830f9",
+        "10-vce-a-4_symmetric-rate-0.8-exact-True_seed0_87eed19d3d",
+        "cross-entropy_none_seed0_9cc5b42fb3",
+    ]
+    for name in names:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "summary.json").write_text('{"test_accuracy": 0.25}')
+    trained = fake_training()
+
+    settings = {"data.source": "blobs.npz", "data.mean": (0.5,)}
+    own = cross(settings, ["10*vce(a=4)"], ["symmetric(rate=0.4)"])
+    rows = sweep(own, tmp_path, grid={"optimizer.l2": [0.0, 1e-3]})
+    for name, words in [
+        ("variation_bounded/table7", "vce(a=4),120"),
+        ("additive/table4", "ce,clean,llama"),
+    ]:
+        rows += sweep(papers.table(name).only([words]), tmp_path, seeds=1)
+    assert [row["run"] for row in rows] == names
+    assert not trained
 
 
 def test_users_text_stays_text(fake_training, tmp_path):
@@ -237,4 +274,4 @@ def test_a_wrong_command_gets_a_remedy_and_writes_nothing(tmp_path, flags, messa
 
 def test_commas_inside_brackets_and_quotes_do_not_split():
     parts = ["f(a=[1, 2], b={0: 1, 1: 0})", "g('),')", "(0.5, 0.5)", "o'brien.npz"]
-    assert split(", ".join(parts)) == parts
+    assert split_commas(", ".join(parts)) == parts
