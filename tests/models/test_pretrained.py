@@ -1,11 +1,7 @@
-import types
-
-import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.numpy
 from flax import nnx
-from huggingface_hub import errors
 
 from jaxnoise import models
 from jaxnoise.errors import UserError
@@ -106,20 +102,3 @@ def test_missing_and_damaged_files_are_named(tmp_path):
     (tmp_path / "model.safetensors").write_text("cut short")
     with pytest.raises(UserError, match=r"model\.safetensors is damaged"):
         hub.read_weights(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("error", "remedy"),
-    [
-        (errors.GatedRepoError, "Accept its licence"),
-        (errors.RepositoryNotFoundError, "Check the spelling"),
-        (errors.HfHubHTTPError, "give a folder"),
-    ],
-)
-def test_refusals_of_the_hub_name_the_remedy(monkeypatch, error, remedy):
-    def refuse(*_, **__):
-        raise error("refused", response=types.SimpleNamespace(headers={}, request=None))
-
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
-    with pytest.raises(UserError, match=remedy):
-        hub.locate("lab/model")

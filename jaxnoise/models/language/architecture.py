@@ -1,8 +1,6 @@
 """The sizes and variants of a decoder, as a model's `config.json` states them."""
 
 import dataclasses
-import json
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -51,14 +49,6 @@ class Architecture:
             tied=config.get("tie_word_embeddings", False),
             frequencies=tuple(_frequencies(rope, head_width).tolist()),
         )
-
-
-def read_settings(file: Path) -> dict[str, Any]:
-    """Returns one of a model's JSON files; a missing one has no settings."""
-    try:
-        return json.loads(file.read_bytes()) if file.exists() else {}
-    except ValueError as error:
-        raise UserError(f"{file} is damaged ({error}). Download it again.") from error
 
 
 def _frequencies(rope: dict[str, Any], head_width: int) -> np.ndarray:

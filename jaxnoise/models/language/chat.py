@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jaxnoise.errors import UserError
-from jaxnoise.models.language.architecture import read_settings
+from jaxnoise.models.hub import read_settings
 from jaxnoise.models.tokenizer import Tokenizer
 
 # For base models, which come without a template.

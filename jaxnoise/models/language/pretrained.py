@@ -13,7 +13,8 @@ from jax.typing import DTypeLike
 from jaxnoise import mesh
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
-from jaxnoise.models.language.architecture import Architecture, read_settings
+from jaxnoise.models.hub import read_settings
+from jaxnoise.models.language.architecture import Architecture
 from jaxnoise.models.language.decoder import NORMS, PROJECTIONS, Decoder
 
 COPIED = (
