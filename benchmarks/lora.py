@@ -23,12 +23,12 @@ Step = Callable[[], float]  # Takes a step, and returns its mean loss.
 
 def jaxnoise_step(task, config) -> tuple[Step, int]:
     optimizer = Optimizer(**config.optimizer, epochs=100, steps_per_epoch=1)
-    program, state = step.create(task, optimizer, jax.random.key(0))
+    constants, state = step.create(task, optimizer, jax.random.key(0))
 
     def take() -> float:
         nonlocal state
         before = np.array(state.totals)
-        state, _ = step.train_step(program, state, mesh.shard_batch(next(task.batches(0, 0))))
+        state, _ = step.train_step(constants, state, mesh.shard_batch(next(task.batches(0, 0))))
         loss, count = np.asarray(jax.block_until_ready(state).totals) - before
         return float(loss / count)
 

@@ -26,20 +26,20 @@ EXAMPLES = 20_000
 
 @struct.dataclass
 class Forgetful(ClassificationObjective):
-    def record(self, memory: mesh.Tree, *_: object) -> mesh.Tree:
-        return memory
+    def update(self, state: mesh.Tree, *_: object) -> mesh.Tree:
+        return state
 
 
 def stepper(task: Classification, config: configs.Settings, kind: type) -> Callable[[], object]:
     task = dataclasses.replace(task)  # With a model of its own, as a step donates it.
     optimizer = Optimizer(**config["optimizer"], epochs=1000, steps_per_epoch=1000)
-    program, state = step.create(task, optimizer, jax.random.key(0))
-    program = program.replace(objective=kind(**vars(program.objective)))
+    constants, state = step.create(task, optimizer, jax.random.key(0))
+    constants = constants.replace(objective=kind(**vars(constants.objective)))
     batch = mesh.shard_batch(next(task.batches(0, 0)))
 
     def advance() -> object:
         nonlocal state
-        state, finite = step.train_step(program, state, batch)
+        state, finite = step.train_step(constants, state, batch)
         return finite
 
     return advance

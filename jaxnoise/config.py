@@ -23,6 +23,7 @@ DEFAULTS: dict[str, Any] = {
     "batch_size": 128,
     "microbatches": 1,
     "loss": "cross_entropy()",
+    "method": "plain()",
     "noise": "none()",
     "select": "last",
     "patience": 0,

@@ -99,7 +99,7 @@ def _check_batch(batch_size: int, microbatches: int) -> None:
 def _finish(
     task: Task, trained: loop.Trained, config: ConfigDict, folder: RunFolder
 ) -> dict[str, Any]:
-    outcome = task.finish(trained.model, trained.memory)
+    outcome = task.finish(trained.model, trained.state)
     summary = {**trained.metrics, "selected_on": config.select, **outcome.summary}
     for name, content in outcome.files.items():
         folder.write(name, content)

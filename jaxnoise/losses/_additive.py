@@ -6,8 +6,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxnoise._pytree import static
 from jaxnoise.losses._arguments import Scalar, number
-from jaxnoise.losses._loss import Loss, Terms, static
+from jaxnoise.losses._loss import Loss, Terms
 from jaxnoise.losses._numerics import log_shifted, power
 from jaxnoise.losses._prediction import Classes
 from jaxnoise.losses._separable import (

@@ -5,8 +5,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
+from jaxnoise._pytree import static
 from jaxnoise.losses._arguments import Scalar, flag, number
-from jaxnoise.losses._loss import Loss, static
+from jaxnoise.losses._loss import Loss
 from jaxnoise.losses._numerics import expm1, power
 from jaxnoise.losses._separable import SeparableLoss
 

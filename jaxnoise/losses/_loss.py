@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from jaxnoise._pytree import register, static
 from jaxnoise.losses._arguments import (
     Axis,
     Scalar,
@@ -23,30 +24,6 @@ from jaxnoise.losses._arguments import (
 from jaxnoise.losses._prediction import Classes, Prediction, predict
 
 Terms = Float[Array, "*batch some"]
-
-
-def static() -> Any:
-    """Marks a field that is a function or a flag, not a pytree leaf."""
-    return dataclasses.field(metadata={"static": True})
-
-
-def _register(cls: Any) -> None:
-    """Makes a dataclass a pytree.
-
-    The structures that `jax.tree_util.register_dataclass` gives two classes compare equal if their
-    fields line up, so `jit` would now and then run one loss's program for another.
-    """
-    fixed = [field.name for field in dataclasses.fields(cls) if field.metadata.get("static")]
-    leaves = [field.name for field in dataclasses.fields(cls) if field.name not in fixed]
-
-    def flatten(loss: Any) -> tuple[list, tuple]:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(loss, name)) for name in leaves]
-        return children, tuple(getattr(loss, name) for name in fixed)
-
-    def unflatten(statics: tuple, children: Any) -> Any:
-        return cls(**dict(zip(fixed + leaves, (*statics, *children), strict=True)))
-
-    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
@@ -68,7 +45,7 @@ class Loss:
     __array_ufunc__ = None  # Sends `numpy.float32(2) * loss` to `__rmul__`.
 
     def __init_subclass__(cls) -> None:
-        _register(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+        register(cls, repr=False)
 
     def __call__(
         self, logits: ArrayLike, labels: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None

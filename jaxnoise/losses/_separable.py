@@ -5,7 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from jaxnoise.losses._loss import Loss, Terms, static
+from jaxnoise._pytree import static
+from jaxnoise.losses._loss import Loss, Terms
 from jaxnoise.losses._numerics import probability
 from jaxnoise.losses._prediction import Classes, Prediction
 

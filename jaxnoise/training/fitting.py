@@ -17,7 +17,7 @@ def fit(task: Task, config: ConfigDict, folder: RunFolder) -> loop.Trained:
     optimizer = Optimizer(
         **config.optimizer, epochs=epochs(task, config), steps_per_epoch=_steps(task, config)
     )
-    program, state = step.create(
+    constants, state = step.create(
         task,
         optimizer,
         jax.random.fold_in(jax.random.key(config.seed), 2),
@@ -27,7 +27,7 @@ def fit(task: Task, config: ConfigDict, folder: RunFolder) -> loop.Trained:
     try:
         return loop.fit(
             task,
-            program,
+            constants,
             state,
             folder,
             checkpoint_minutes=config.checkpoint_minutes,

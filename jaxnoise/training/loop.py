@@ -15,7 +15,7 @@ from jaxnoise.training.checkpoints import Checkpoints
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.progress import Progress, say
 from jaxnoise.training.requests import Request, Requests
-from jaxnoise.training.step import Program, State, train_step
+from jaxnoise.training.step import Constants, TrainState, train_step
 from jaxnoise.training.task import Task
 
 History = list[dict[str, Any]]
@@ -28,13 +28,13 @@ class Trained:
     model: Any
     metrics: dict[str, Any]
     history: History
-    memory: Tree
+    state: Tree
 
 
 def fit(
     task: Task,
-    program: Program,
-    state: State,
+    constants: Constants,
+    state: TrainState,
     folder: RunFolder,
     *,
     checkpoint_minutes: float,
@@ -45,7 +45,7 @@ def fit(
 
     Args:
       task: Gives the batches and the metrics.
-      program: From `step.create`, like `state`.
+      constants: From `step.create`, like `state`.
       state: The state before the first step.
       folder: Takes the metrics and the checkpoints.
       checkpoint_minutes: The time between checkpoints.
@@ -56,21 +56,21 @@ def fit(
       Interrupted: A signal arrived, and the run has saved.
     """
     with Checkpoints(folder.path / "checkpoints") as checkpoints:
-        loop = _Loop(task, program, state, folder, checkpoints, Requests(checkpoint_minutes))
+        loop = _Loop(task, constants, state, folder, checkpoints, Requests(checkpoint_minutes))
         loop.best = jax.tree.map(jnp.copy, state.weights) if keep_best else None
         loop.resume()
         loop.run(patience)
     state, history = loop.state, loop.history
     if loop.best is None:
-        return Trained(loop.model(state.weights), history[-1], history, state.memory)
-    return Trained(loop.model(loop.best), _best(history), history, state.memory)
+        return Trained(loop.model(state.weights), history[-1], history, state.objective)
+    return Trained(loop.model(loop.best), _best(history), history, state.objective)
 
 
 @dataclasses.dataclass
 class _Loop:
     task: Task
-    program: Program
-    state: State
+    constants: Constants
+    state: TrainState
     folder: RunFolder
     checkpoints: Checkpoints
     requests: Requests
@@ -81,14 +81,19 @@ class _Loop:
     unread: tuple[int, Any, Any] = (0, True, Request.NONE)
 
     def __post_init__(self) -> None:
-        self.epochs = int(self.program.optimizer.epochs)
-        self.steps_per_epoch = int(self.program.optimizer.steps_per_epoch)
+        self.epochs = int(self.constants.optimizer.epochs)
+        self.steps_per_epoch = int(self.constants.optimizer.steps_per_epoch)
 
     def resume(self) -> None:
         restored = self.checkpoints.restore(self._items(), say)
         if restored is not None:
-            self.best = restored.pop("best")
-            self.state = State(**restored.pop("progress"), **restored)
+            self.best = restored["best"]
+            self.state = TrainState(
+                **restored["progress"],
+                weights=restored["weights"],
+                optimizer=restored["optimizer"],
+                objective={name: restored[name] for name in self.state.objective},
+            )
             self.step = int(self.state.step)
             self.history = self.folder.metrics()[: self.step // self.steps_per_epoch]
             if len(self.history) < self.step // self.steps_per_epoch:
@@ -112,15 +117,20 @@ class _Loop:
                 self._stop()
 
     def model(self, weights: Tree) -> Any:
-        model = self.program.model(weights)
+        model = self.constants.model(weights)
         model.eval()
         return model
 
     def _items(self) -> dict[str, Tree]:
         """A checkpoint has several items, so that weights can be read without the rest."""
-        items = self.state._asdict()
-        progress = {name: items.pop(name) for name in ("step", "totals")}
-        return {**items, "progress": progress, "best": self.best}
+        state = self.state
+        return {
+            "weights": state.weights,
+            "optimizer": state.optimizer,
+            "progress": {"step": state.step, "totals": state.totals},
+            "best": self.best,
+            **state.objective,
+        }
 
     def _done(self, patience: int) -> bool:
         done = len(self.history)
@@ -132,7 +142,7 @@ class _Loop:
         started, request = time.perf_counter(), Request.NONE
         for batch in self.task.batches(epoch, start):
             self._obey(request)
-            self.state, finite = train_step(self.program, self.state, mesh.shard_batch(batch))
+            self.state, finite = train_step(self.constants, self.state, mesh.shard_batch(batch))
             self.step += 1
             request = self._read()
             self.unread = self.step, finite, self.requests.poll()
@@ -171,8 +181,8 @@ class _Loop:
         metrics = {
             "epoch": len(self.history) + 1,
             "train_loss": loss / max(count, 1),
-            **self.task.evaluate(self.model(state.weights), state.memory),
-            **{name: float(value) for name, value in _gauges(self.program, state).items()},
+            **self.task.evaluate(self.model(state.weights), state.objective),
+            **{name: float(value) for name, value in _gauges(self.constants, state).items()},
             "examples_per_second": examples_per_second,
         }
         self.history.append(metrics)
@@ -183,10 +193,10 @@ class _Loop:
 
 
 @jax.jit
-def _gauges(program: Program, state: State) -> dict[str, jax.Array]:
+def _gauges(constants: Constants, state: TrainState) -> dict[str, jax.Array]:
     return {
-        "learning_rate": program.optimizer.rate(state.step - 1),
-        "l1_penalty": program.optimizer.penalty(state.weights["params"]),
+        "learning_rate": constants.optimizer.rate(state.step - 1),
+        "l1_penalty": constants.optimizer.penalty(state.weights["params"]),
     }
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -11,7 +11,22 @@ from flax import nnx
 from jaxnoise.mesh import Tree
 
 # Arrays with examples on the leading axis. `weight` is 1, or 0 for a row that fills a short batch.
-Batch = dict[str, jax.Array]
+type Arrays = dict[str, jax.Array]
+
+
+class StepInfo(NamedTuple):
+    """Where a step stands in its run.
+
+    Attributes:
+      key: A random key that is new in each step.
+      epoch_key: One that is new in each epoch. Folded with an example's row, it gives draws that
+        do not depend on the batch size.
+      progress: The share of the run's steps that are done, from 0 to 1.
+    """
+
+    key: jax.Array
+    epoch_key: jax.Array
+    progress: jax.Array
 
 
 class Objective(Protocol):
@@ -21,18 +36,25 @@ class Objective(Protocol):
     hyperparameters, resident data, labels) need no new compilation. It never holds clean labels.
     """
 
-    def count(self, batch: Batch) -> jax.Array:
+    def init(self, weights: Tree) -> dict[str, Tree]:
+        """Returns its state before the first step. Each entry becomes an item of the checkpoint."""
+
+    def count(self, batch: Arrays) -> jax.Array:
         """Returns what the summed loss is divided by: the batch's examples, or its tokens."""
 
-    def __call__(self, model: Any, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
-        """Returns the summed loss and any per-example outputs. `key` changes with each epoch."""
+    def __call__(
+        self, state: Tree, model: Any, batch: Arrays, info: StepInfo
+    ) -> tuple[jax.Array, Tree]:
+        """Returns the summed loss, and any per-example outputs that `update` needs."""
 
-    def record(self, memory: Tree, batch: Batch, outputs: Tree) -> Tree:
-        """Returns the task's running statistics with this batch's outputs added."""
+    def update(
+        self, state: Tree, batch: Arrays, outputs: Tree, weights: Tree, info: StepInfo
+    ) -> dict[str, Tree]:
+        """Returns its next state. `weights` are those after the optimizer's step."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class Results:
     """What a finished task adds to the run folder.
 
     Attributes:
@@ -68,17 +90,14 @@ class Task(Protocol):
     def fingerprint(self) -> str:
         """A digest of the training data, so that a run does not resume on changed data."""
 
-    def initial_memory(self) -> Tree:
-        """Returns the statistics that `Objective.record` starts from. They are checkpointed."""
-
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         """Yields this process's share of an epoch's batches, from its step `start` on."""
 
-    def evaluate(self, model: Any, memory: Tree) -> dict[str, float]:
-        """Returns an epoch's metrics.
+    def evaluate(self, model: Any, state: Tree) -> dict[str, float]:
+        """Returns an epoch's metrics. `state` is the objective's.
 
         An epoch is chosen on `validation_score` if there is one, else `validation_accuracy`.
         """
 
-    def finish(self, model: Any, memory: Tree) -> Outcome:
+    def finish(self, model: Any, state: Tree) -> Results:
         """Returns the results for the chosen model."""

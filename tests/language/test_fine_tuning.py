@@ -92,7 +92,7 @@ def test_the_loss_covers_each_response_token_once(settings):
     @jax.jit
     def both(model):
         dense = loss(model(tokens[:, :-1]) @ model.head.T, tokens[:, 1:], where=kept).sum()
-        return task.objective(model, batch)[0], dense
+        return task.objective.total(model, batch), dense
 
     np.testing.assert_allclose(*both(task.model), rtol=1e-5)
     assert task.objective.count(batch) == 10 * sum(len(word) + 1 for word in COLOURS.values())

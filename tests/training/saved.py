@@ -12,7 +12,11 @@ def steps(folder):
 
 
 def weights(folder):
-    path = folder / "checkpoints" / str(steps(folder)[-1]) / "weights"
+    return item(folder, "weights")
+
+
+def item(folder, name):
+    path = folder / "checkpoints" / str(steps(folder)[-1]) / name
     reader = ocp.PyTreeCheckpointer()
     as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
     layout = reader.metadata(path).item_metadata.tree

@@ -19,11 +19,11 @@ def test_the_step_lowers_for_accelerators(kind, tmp_path):
     with jax.set_mesh(mesh.create()):
         task, _ = (classification if kind == "images" else language).build(settings, sources.load)
         optimizer = Optimizer(**settings.optimizer, epochs=1, steps_per_epoch=1)
-        program, state = step.create(task, optimizer, jax.random.key(0), sharded=True)
+        constants, state = step.create(task, optimizer, jax.random.key(0), sharded=True)
         batch = mesh.shard_batch(next(task.batches(0, 0)))
         for platform in ("tpu", "cuda"):
             exported = jax.export.export(step.train_step, platforms=[platform])(
-                program, state, batch
+                constants, state, batch
             )
             assert (exported.platforms, exported.nr_devices) == ((platform,), 4)
             assert ("stablehlo.convolution" in exported.mlir_module()) == (kind == "images")

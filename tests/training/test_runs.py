@@ -35,8 +35,8 @@ def at_step(monkeypatch):
     """Calls a function on the state that the given step returns."""
 
     def arrange(number, act):
-        def step(program, state, batch):
-            return real(program, act(state) if state.step == number - 1 else state, batch)
+        def step(constants, state, batch):
+            return real(constants, act(state) if state.step == number - 1 else state, batch)
 
         monkeypatch.setattr(loop, "train_step", step)
 

@@ -11,11 +11,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxnoise import audit, losses, noise, theory
+from jaxnoise import audit, losses, methods, noise, theory
 from jaxnoise import config as configs
 from jaxnoise.data import splitting
 from jaxnoise.errors import UserError
-from jaxnoise.tasks.classification.objective import SoftLabels
 from jaxnoise.tasks.classification.task import Classification, Plan
 from jaxnoise.training import fitting
 from jaxnoise.training.folder import RunFolder
@@ -30,6 +29,20 @@ _SURVEY_SHARE = 0.375
 _MOST_WEIGHT = 10
 _LEAST_RATIO = 1.25  # That of vce(a=4); flatter losses barely learn.
 _FINAL_FILE = "auto/final.json"
+
+
+class SoftLabels(methods.Method):
+    """Learns each example's chance of each class, with a weight per class."""
+
+    chances: audit.Tally
+    weights: np.ndarray
+
+    def losses(
+        self, state: None, net: methods.Network, batch: methods.Batch
+    ) -> tuple[jax.Array, jax.Array]:
+        logits = net(batch.view(0))
+        targets = self.weights * self.chances.mean(batch.rows, len(self.weights))
+        return self.loss(logits, targets), logits
 
 
 def wanted(config: ConfigDict) -> bool:
@@ -91,14 +104,16 @@ def plan(
             f"gaining on held-out given labels after {enough:.0f} of their {survey_epochs}.",
         )
     else:
-        loss, final_epochs = task.loss, epochs
+        loss, final_epochs = task.method.loss, epochs
         reasons = (
             "Models predict labels that they have not seen no better than chance, so the noise is "
             f"unknown. Chose the given labels, {loss!r} and all {epochs} epochs.",
         )
     for line in reasons:
         say(line)
-    task = dataclasses.replace(task, loss=loss, plan=Plan(issues, reasons))
+    task = dataclasses.replace(
+        task, method=dataclasses.replace(task.method, loss=loss), plan=Plan(issues, reasons)
+    )
     return task, configs.resolve(config, {"epochs": final_epochs})
 
 
@@ -113,9 +128,9 @@ def _relabelled(task: Classification, issues: audit.Issues) -> Classification:
     size = task.dataset.num_classes
     # Unweighted, a bounded loss gives up on rare classes.
     weights = np.minimum(issues.posterior.rarity(size) ** 0.5, _MOST_WEIGHT)
-    targets = SoftLabels(_put(issues.posterior, task.train_rows, len(task.given)), weights)
-    loss = suited_loss(issues.noise.rate, size) if issues.noise.informative else task.loss
-    return dataclasses.replace(task, loss=loss, targets=targets)
+    chances = _put(issues.posterior, task.train_rows, len(task.given))
+    loss = suited_loss(issues.noise.rate, size) if issues.noise.informative else task.method.loss
+    return dataclasses.replace(task, method=SoftLabels(loss, chances, weights))
 
 
 def _final_settings(

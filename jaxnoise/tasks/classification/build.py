@@ -9,7 +9,7 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from jaxnoise import theory
+from jaxnoise import expressions, methods, theory
 from jaxnoise.data import splitting, tables
 from jaxnoise.data.augment import AUGMENTATIONS, Augmentation
 from jaxnoise.data.corruption import apply_noise
@@ -46,7 +46,14 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     scale = blueprint.scaling(dataset.train.inputs, config.data.mean, config.data.std)
     model = functools.partial(blueprint.build, scale=scale)
     task = Classification(
-        model, loss, dataset, noisy.labels, train_rows, validation_rows, feed, config.seed
+        model,
+        _method(config.method, loss, dataset.num_classes),
+        dataset,
+        noisy.labels,
+        train_rows,
+        validation_rows,
+        feed,
+        config.seed,
     )
     lines = [
         *dataset.notes,
@@ -70,6 +77,14 @@ def _loss(config: ConfigDict, frequencies: np.ndarray) -> Loss:
     if auto.wanted(config):
         return auto.first_loss(len(frequencies))
     return settings.build_loss(config.loss, frequencies)
+
+
+def _method(expression: str, loss: Loss, num_classes: int) -> methods.Method:
+    names = expressions.functions(methods)
+    method = expressions.evaluate(expression, names, loss=loss, num_classes=num_classes)
+    if not isinstance(method, methods.Method):
+        raise UserError(f"method={expression!r} must return a jaxnoise.methods.Method.")
+    return method
 
 
 def _check_model(task: Classification, shape: tuple[int, ...], own: bool) -> None:

@@ -1,62 +1,90 @@
-"""The part of classification that runs inside the step."""
+"""The part of classification that runs inside the step: a method, applied to augmented rows."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import struct
+from flax import nnx, struct
 
+from jaxnoise import methods
 from jaxnoise.audit import Tally
 from jaxnoise.data.augment import Augmentation
-from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
-from jaxnoise.training.task import Batch
-
-
-class SoftLabels(NamedTuple):
-    """Each example's chance of each class, and a weight per class."""
-
-    chances: Tally
-    weights: Any
-
-    def of(self, rows: jax.Array) -> jax.Array:
-        return self.weights * self.chances.mean(rows, len(self.weights))
+from jaxnoise.training.task import Arrays, StepInfo
 
 
 @struct.dataclass
 class ClassificationObjective:
-    """A loss on augmented examples, which a batch names by `row`.
+    """The `Objective` of a classifier. A batch names its examples by `row`.
+
+    Its state has the method's own under `method`. Under `memory` it has what the model said of each
+    example as it trained: the latest class in `predicted`, and the summed probabilities in `tally`.
 
     Attributes:
-      loss: Scores logits against labels.
+      method: Gives each example's loss.
       inputs: Every example's input, on the device; None if batches bring their own.
       labels: Every example's given label.
-      targets: Soft labels to learn in their place, if any.
-      augmentation: Applied with a key that depends on the epoch and the row alone.
+      num_classes: The number of classes.
+      augmentation: Applied with a key that depends on the epoch, the row and the view alone.
     """
 
-    loss: Loss
+    method: methods.Method
     inputs: Any
     labels: Any
-    targets: SoftLabels | None
+    num_classes: int = struct.field(pytree_node=False)
     augmentation: Augmentation = struct.field(pytree_node=False)
 
-    def count(self, batch: Batch) -> jax.Array:
+    def init(self, weights: Tree) -> dict[str, Tree]:
+        size = len(self.labels)
+        memory = {
+            "predicted": jnp.zeros(size, jnp.int32),
+            "tally": jax.tree.map(jnp.zeros_like, Tally.empty(size, self.num_classes)),
+        }
+        return {
+            "memory": memory,
+            "method": self.method.init(self.labels, self.num_classes, weights),
+        }
+
+    def count(self, batch: Arrays) -> jax.Array:
         return batch["weight"].sum()
 
-    def __call__(self, model: Any, batch: Batch, key: jax.Array) -> tuple[jax.Array, Tree]:
-        rows = batch["row"]
-        inputs = batch["inputs"] if self.inputs is None else self.inputs[rows]
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, rows)
-        logits = model(self.augmentation(keys, inputs))
-        labels = self.labels[rows] if self.targets is None else self.targets.of(rows)
-        return self.loss(logits, labels, where=batch["weight"] > 0).sum(), logits
+    def __call__(
+        self, state: Tree, model: Any, batch: Arrays, info: StepInfo
+    ) -> tuple[jax.Array, Tree]:
+        def net(inputs: jax.Array, weights: Tree = None) -> jax.Array:
+            if weights is None:
+                return model(inputs)
+            other = nnx.merge(nnx.graphdef(model), weights["params"], weights["buffers"], copy=True)
+            other.eval()
+            return other(inputs)
 
-    def record(self, memory: Tree, batch: Batch, outputs: Tree) -> Tree:
-        rows = jnp.where(batch["weight"] > 0, batch["row"], len(self.labels))
+        losses, logits = self.method.losses(state["method"], net, self._examples(batch, info))
+        if losses.shape != batch["weight"].shape:
+            raise ValueError(f"A method must return a loss per example, not shape {losses.shape}.")
+        return jnp.where(batch["weight"] > 0, losses, 0).sum(), logits
+
+    def update(
+        self, state: Tree, batch: Arrays, outputs: Tree, weights: Tree, info: StepInfo
+    ) -> dict[str, Tree]:
+        examples, memory = self._examples(batch, info), state["memory"]
         probabilities = jax.nn.softmax(outputs.astype(jnp.float32))
         predicted = outputs.argmax(axis=-1).astype(jnp.int32)
-        return {
-            "predicted": memory["predicted"].at[rows].set(predicted, mode="drop"),
-            "tally": memory["tally"].add(rows, self.labels[batch["row"]], probabilities),
+        memory = {
+            "predicted": memory["predicted"].at[examples.rows].set(predicted, mode="drop"),
+            "tally": memory["tally"].add(examples.rows, examples.labels, probabilities),
         }
+        method = self.method.update(state["method"], examples, outputs, weights)
+        return {"memory": memory, "method": method}
+
+    def _examples(self, batch: Arrays, info: StepInfo) -> methods.Batch:
+        rows = batch["row"]
+
+        def view(index: int) -> jax.Array:
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(info.epoch_key, rows)
+            if index:
+                keys = jax.vmap(jax.random.fold_in, (0, None))(keys, index)
+            inputs = batch["inputs"] if self.inputs is None else self.inputs[rows]
+            return self.augmentation(keys, inputs)
+
+        real_rows = jnp.where(batch["weight"] > 0, rows, len(self.labels))
+        return methods.Batch(real_rows, self.labels[rows], view, info.key, info.progress)

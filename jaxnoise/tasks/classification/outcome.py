@@ -7,7 +7,7 @@ import numpy as np
 from jaxnoise import audit
 from jaxnoise.tasks.classification import evidence
 from jaxnoise.tasks.classification.review import Review
-from jaxnoise.training.task import Outcome
+from jaxnoise.training.task import Results
 
 if TYPE_CHECKING:
     from jaxnoise.tasks.classification.task import Classification
@@ -16,7 +16,7 @@ _UNDERFIT = 0.5
 _PRINTED_CLASSES = 20
 
 
-def describe(task: "Classification", model: Any, tally: audit.Tally) -> Outcome:
+def describe(task: "Classification", model: Any, tally: audit.Tally) -> Results:
     """`tally` holds the predictions that the training steps made for `task.train_rows`."""
     train, rows = task.dataset.train, task.train_rows
     review, rate = _review(task, model, tally)
@@ -45,7 +45,7 @@ def describe(task: "Classification", model: Any, tally: audit.Tally) -> Outcome:
     if tally.classes is None:
         probabilities = np.asarray(tally.sums / tally.sums.sum(axis=1, keepdims=True))
         files["predictions.npz"] = evidence.npz(ids=train.ids[rows], probabilities=probabilities)
-    return Outcome(summary, files, _lines(summary, [] if task.dataset.tests else per_class))
+    return Results(summary, files, _lines(summary, [] if task.dataset.tests else per_class))
 
 
 def _review(task: "Classification", model: Any, tally: audit.Tally) -> tuple[Review, float | None]:
@@ -86,7 +86,7 @@ def _evidence(task: "Classification", model: Any) -> bytes:
     rows = evidence.sample_rows(len(split))
     features = np.concatenate(list(task.feed.apply(model, split.inputs, rows, "features")))
     return evidence.evidence(
-        task.loss,
+        task.method.loss,
         dataset.class_names,
         features,
         split.labels[rows],

@@ -17,12 +17,13 @@ from jaxnoise.data import batching
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
+from jaxnoise.methods import Method
 from jaxnoise.tasks.classification import outcome
 from jaxnoise.tasks.classification.feed import Feed
-from jaxnoise.tasks.classification.objective import ClassificationObjective, SoftLabels
+from jaxnoise.tasks.classification.objective import ClassificationObjective
 from jaxnoise.tasks.classification.standardized import Standardized
 from jaxnoise.theory import Tolerance
-from jaxnoise.training.task import Outcome
+from jaxnoise.training.task import Results
 
 MAX_RESIDENT_BYTES = 2**31  # Larger arrays stay on the host, and go to the devices in batches.
 
@@ -40,7 +41,7 @@ class Classification:
 
     Attributes:
       build_model: Makes a new model from a key.
-      loss: The loss to minimize.
+      method: The way to train, with the loss to minimize.
       dataset: The data. Its training labels count as clean, and reach metrics only.
       given: The possibly wrong label of each row of `dataset.train`.
       train_rows: The rows to learn from.
@@ -48,13 +49,12 @@ class Classification:
       feed: How inputs are batched and augmented.
       seed: Decides the initial weights and the order of examples.
       verdict: Whether the loss tolerates the noise behind `given`, if that is known.
-      targets: Soft labels to learn instead of `given`.
       plan: What `loss='auto'` decided.
       select_on_loss: Whether epochs are compared by their loss on held-out given labels.
     """
 
     build_model: Callable[[jax.Array], Standardized]
-    loss: Loss
+    method: Method
     dataset: Dataset
     given: np.ndarray
     train_rows: np.ndarray
@@ -62,7 +62,6 @@ class Classification:
     feed: Feed
     seed: int
     verdict: Tolerance | None = None
-    targets: SoftLabels | None = None
     plan: Plan | None = None
     select_on_loss: bool = False
     trainable: nnx.filterlib.Filter = nnx.Param
@@ -80,10 +79,10 @@ class Classification:
         inputs = self.dataset.train.inputs
         resident = isinstance(inputs, np.ndarray) and inputs.nbytes <= MAX_RESIDENT_BYTES
         return ClassificationObjective(
-            self.loss,
+            self.method,
             inputs if resident else None,
             self.given,
-            self.targets,
+            self.dataset.num_classes,
             self.feed.augmentation,
         )
 
@@ -99,11 +98,6 @@ class Classification:
                 parts.append(np.frombuffer(os.fsencode("\0".join(split.names)), np.uint8))
         return batching.fingerprint(*parts)
 
-    def initial_memory(self) -> Tree:
-        size = len(self.given)
-        tally = Tally.empty(size, self.dataset.num_classes)
-        return {"predicted": np.zeros(size, np.int32), "tally": tally}
-
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         order = self.train_rows[batching.shuffled(self.size, self.seed, epoch)]
         whole = batching.in_batches(order, self.feed.batch_size)
@@ -114,10 +108,10 @@ class Classification:
         for values in zip(*columns.values(), strict=True):
             yield dict(zip(columns, values, strict=True))
 
-    def evaluate(self, model: Any, memory: Tree) -> dict[str, float]:
-        metrics = self.fit_metrics(mesh.fetch(memory["predicted"])[self.train_rows])
+    def evaluate(self, model: Any, state: Tree) -> dict[str, float]:
+        metrics = self.fit_metrics(mesh.fetch(state["memory"]["predicted"])[self.train_rows])
         if len(rows := self.validation_rows):
-            scores = [_scores(self.loss, *batch[1:]) for batch in self._logits(model, rows)]
+            scores = [_scores(self.method.loss, *batch[1:]) for batch in self._logits(model, rows)]
             hits, loss = (np.concatenate(part) for part in zip(*scores, strict=True))
             metrics["validation_accuracy"] = float(hits.mean())
             if self.select_on_loss:
@@ -138,8 +132,10 @@ class Classification:
             metrics["fitted"] = float(repeated[~wrong].mean())
         return metrics
 
-    def finish(self, model: Any, memory: Tree) -> Outcome:
-        return outcome.describe(self, model, mesh.fetch(memory["tally"]).take(self.train_rows))
+    def finish(self, model: Any, state: Tree) -> Results:
+        return outcome.describe(
+            self, model, mesh.fetch(state["memory"]["tally"]).take(self.train_rows)
+        )
 
     def tally(self, model: Any, rows: np.ndarray, earlier: Tally | None = None) -> Tally:
         """Returns the model's predictions for some rows, or their geometric mean with `earlier`."""

@@ -10,7 +10,7 @@ from jaxnoise.data.language.examples import Example
 from jaxnoise.models.language import Chat, Decoder, generate
 from jaxnoise.tasks.classification import evidence
 from jaxnoise.tasks.language.targets import Target
-from jaxnoise.training.task import Outcome
+from jaxnoise.training.task import Results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Exam:
     max_length: int
     max_new_tokens: int
 
-    def take(self, model: Decoder) -> Outcome:
+    def take(self, model: Decoder) -> Results:
         """Returns the mean scores, and each answer as a line of `generations.jsonl`."""
         summary: dict[str, Any] = {}
         rows: list[dict[str, Any]] = []
@@ -52,7 +52,7 @@ class Exam:
                 for example, answer, score in zip(examples, answers, scores, strict=True)
             ]
         text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        return Outcome(summary, {"generations.jsonl": text.encode(), **files}, lines)
+        return Results(summary, {"generations.jsonl": text.encode(), **files}, lines)
 
     def _answer(
         self, model: Decoder, examples: list[Example]

@@ -9,7 +9,7 @@ from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Decoder
 from jaxnoise.models.language.packing import Packed
 from jaxnoise.tasks.language.sequences import IGNORED
-from jaxnoise.training.task import Batch
+from jaxnoise.training.task import Arrays, StepInfo
 
 
 @struct.dataclass
@@ -18,15 +18,24 @@ class TokenObjective:
 
     loss: losses.Loss
 
-    def count(self, batch: Batch) -> jax.Array:
+    def init(self, weights: Tree) -> dict[str, Tree]:
+        return {}
+
+    def count(self, batch: Arrays) -> jax.Array:
         return jnp.sum(batch["labels"] != IGNORED, dtype=jnp.float32)
 
-    def __call__(self, model: Decoder, batch: Batch, key: Tree = None) -> tuple[jax.Array, Tree]:
+    def __call__(
+        self, state: Tree, model: Decoder, batch: Arrays, info: StepInfo
+    ) -> tuple[jax.Array, Tree]:
+        return self.total(model, batch), None
+
+    def update(
+        self, state: Tree, batch: Arrays, outputs: Tree, weights: Tree, info: StepInfo
+    ) -> dict[str, Tree]:
+        return state
+
+    def total(self, model: Decoder, batch: Arrays) -> jax.Array:
+        """Returns the loss summed over the batch's response tokens."""
         hidden = model(Packed(*(batch[field] for field in Packed._fields)))
         labels = batch["labels"]
-        return losses.linear_head(
-            self.loss, hidden, model.head, labels, where=labels != IGNORED
-        ), None
-
-    def record(self, memory: Tree, batch: Batch, outputs: Tree) -> Tree:
-        return memory
+        return losses.linear_head(self.loss, hidden, model.head, labels, where=labels != IGNORED)

@@ -16,7 +16,7 @@ from jaxnoise.models.language import Adapter, Decoder
 from jaxnoise.tasks.language.exam import Exam
 from jaxnoise.tasks.language.objective import TokenObjective
 from jaxnoise.tasks.language.sequences import Feed
-from jaxnoise.training.task import Batch, Outcome
+from jaxnoise.training.task import Arrays, Results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,13 +54,10 @@ class FineTuning:
         sequences = self.train.sequences
         return batching.fingerprint(sequences.starts, *sequences.tokens)
 
-    def initial_memory(self) -> Tree:
-        return {}
-
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         return self.train.batches(epoch, start)
 
-    def evaluate(self, model: Decoder, memory: Tree) -> dict[str, float]:
+    def evaluate(self, model: Decoder, state: Tree) -> dict[str, float]:
         """Returns the share of held-out response tokens that are the model's first choice."""
         if self.validation is None:
             return {}
@@ -68,11 +65,11 @@ class FineTuning:
         hits, count = np.sum([jax.device_get(_hits(*parts, batch)) for batch in batches], axis=0)
         return {"validation_accuracy": float(hits / count)}
 
-    def finish(self, model: Decoder, memory: Tree) -> Outcome:
+    def finish(self, model: Decoder, state: Tree) -> Results:
         result = self.exam.take(model)
         exported = self.export(model) if self.export else {}
         files = {**result.files, **{f"model/{name}": content for name, content in exported.items()}}
-        return Outcome(self.facts | result.summary, files, result.lines)
+        return Results(self.facts | result.summary, files, result.lines)
 
 
 class _FirstChoice(losses.Loss):
@@ -84,6 +81,6 @@ class _FirstChoice(losses.Loss):
 
 
 @functools.partial(jax.jit, static_argnames="graph")
-def _hits(graph: nnx.GraphDef, state: Tree, batch: Batch) -> tuple[jax.Array, jax.Array]:
+def _hits(graph: nnx.GraphDef, state: Tree, batch: Arrays) -> tuple[jax.Array, jax.Array]:
     objective = TokenObjective(_FirstChoice())
-    return objective(nnx.merge(graph, state), batch)[0], objective.count(batch)
+    return objective.total(nnx.merge(graph, state), batch), objective.count(batch)
