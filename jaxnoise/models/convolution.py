@@ -22,7 +22,7 @@ from jax import Array, lax
 
 def precision(x: Array) -> lax.Precision | None:
     """Keeps GPUs and TPUs from rounding float32 products, unless the user has asked them to."""
-    chosen = jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_matmul_precision
     return lax.Precision.HIGHEST if x.dtype == jnp.float32 and chosen is None else None
 
 

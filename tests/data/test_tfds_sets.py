@@ -133,7 +133,7 @@ def test_another_file_format_is_explained(data_dir, tmp_path, monkeypatch):
         load("toy_shades")
 
 
-def test_another_librarys_dataset_info_is_explained(tmp_path):
+def test_another_librarys_dataset_info_is_explained(tfds, tmp_path):
     (tmp_path / "dataset_info.json").write_text('{"citation": "", "features": {}}')
     with pytest.raises(UserError, match="TFDS cannot open it"):
         load(str(tmp_path))
