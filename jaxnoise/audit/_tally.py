@@ -7,6 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxnoise._sharding import call_with_auto_axes
+
 MAX_DENSE_CELLS = 2**24
 CANDIDATES = 16
 
@@ -42,6 +44,9 @@ class Tally(NamedTuple):
         self, rows: Int[Array, " B"], labels: Int[Array, " B"], probabilities: Float[Array, "B K"]
     ) -> "Tally":
         """Adds predictions for distinct rows. A row past the end is ignored, as padding."""
+        return call_with_auto_axes(Tally._add, self, rows, labels, probabilities, like=self.sums)
+
+    def _add(self, rows: Array, labels: Array, probabilities: Array) -> "Tally":
         sums, classes = jax.tree.map(jnp.asarray, self)
         if classes is None:
             return Tally(sums.at[rows].add(probabilities, mode="drop"), None)

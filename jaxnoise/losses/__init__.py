@@ -2,6 +2,7 @@
 
 from jaxnoise.losses._additive import additive, nrfl, rll, wrll
 from jaxnoise.losses._asymmetric import ael, agce, aul, epsilon_softmax
+from jaxnoise.losses._binary import binary
 from jaxnoise.losses._classic import cross_entropy, focal, gce, js, mae, rce, sce, taylor_ce
 from jaxnoise.losses._head import linear_head
 from jaxnoise.losses._loss import Loss
@@ -16,6 +17,7 @@ __all__ = [
     "ael",
     "agce",
     "aul",
+    "binary",
     "cross_entropy",
     "epsilon_softmax",
     "focal",

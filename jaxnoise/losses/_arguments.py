@@ -13,6 +13,8 @@ from jaxtyping import Array, Float
 Scalar = float | Float[Array, ""]
 Axis = int | tuple[int, ...]
 
+_USE_BINARY = "For one logit per example or per label, use jaxnoise.losses.binary(loss)."
+
 
 def number(
     name: str,
@@ -22,24 +24,36 @@ def number(
     at_least: float | None = None,
     below: float | None = None,
 ) -> Scalar:
-    """A hyperparameter as a leaf, checked unless it is traced.
+    """A hyperparameter as a leaf. Out of range, it is an error, or NaN if it is traced.
 
     Scalars become Python floats, so `a=4` and `a=4.5` share one compiled program.
     """
-    if isinstance(value, jax.core.Tracer):
-        return jnp.asarray(value)
+    bounds = [
+        (words, holds, limit)
+        for words, holds, limit in (
+            ("above", operator.gt, above),
+            ("at least", operator.ge, at_least),
+            ("below", operator.lt, below),
+        )
+        if limit is not None
+    ]
+    if unwrap := getattr(value, "__jax_array__", None):  # Such as Flax's `nnx.Param`.
+        value = unwrap()
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        traced = jnp.asarray(value, float)
+        valid = jnp.isfinite(traced)
+        for _, holds, limit in bounds:
+            valid &= holds(traced, limit)
+        return traced * jnp.where(valid, 1, jnp.nan)
+
     array = np.asarray(value)
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (jnp.integer, jnp.floating)):
         raise ValueError(f"{name} must be a number, not {value!r}.")
     array = array.astype(np.float64)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, not {array[~np.isfinite(array)][0]}.")
-    for words, holds, limit in (
-        ("above", operator.gt, above),
-        ("at least", operator.ge, at_least),
-        ("below", operator.lt, below),
-    ):
-        if limit is not None and not (fine := holds(array, limit)).all():
+    for words, holds, limit in bounds:
+        if not (fine := holds(array, limit)).all():
             raise ValueError(f"{name} must be {words} {limit:g}, not {array[~fine][0]:g}.")
     array.setflags(write=False)
     return array if array.ndim else float(array)  # type: ignore[return-value]
@@ -60,6 +74,24 @@ def mask(where: ArrayLike) -> Array:
     return where
 
 
+def refuse_binary_labels(logits: Array, labels: Array) -> Array:
+    """Catches a batch of binary logits, which has the shape of one example with a soft label.
+
+    The labels tell them apart: no soft label is zeros and several ones. Traced ones become NaN.
+    """
+    soft = jnp.issubdtype(labels.dtype, jnp.floating) and labels.shape == logits.shape
+    if logits.ndim != 1 or not soft:
+        return labels
+    ones, zeros = labels == 1, labels == 0
+    is_binary = (ones | zeros).all() & zeros.any() & (ones.sum() > 1)
+    if not isinstance(is_binary, jax.core.Tracer) and is_binary:
+        raise ValueError(
+            f"logits of shape {logits.shape} are the classes of one example, but several of its "
+            f"labels are 1. {_USE_BINARY}"
+        )
+    return jnp.where(is_binary, jnp.nan, labels)
+
+
 def classes_last(
     logits: Array, labels: Array, axis: Axis, where: Array | None
 ) -> tuple[Array, Array]:
@@ -74,6 +106,11 @@ def classes_last(
     size = math.prod(logits.shape[i] for i in axes)
     if size == 0:
         raise ValueError(f"logits of shape {logits.shape} have no classes along axis {axis}.")
+    if size == 1:
+        raise ValueError(
+            f"logits of shape {logits.shape} have one class, whose softmax is always 1. "
+            + _USE_BINARY
+        )
 
     def move(x: Array) -> Array:
         return jnp.moveaxis(x, axes, range(-len(axes), 0)).reshape(*batch, size)
@@ -84,9 +121,10 @@ def classes_last(
     elif jnp.issubdtype(labels.dtype, jnp.floating) and labels.shape == logits.shape:
         labels = move(labels).astype(dtype)
     else:
+        hint = f" {_USE_BINARY}" if labels.shape == logits.shape else ""
         raise ValueError(
             f"labels must be integers of shape {batch} or floating soft labels of shape "
-            f"{logits.shape}, not {labels.dtype} of shape {labels.shape}."
+            f"{logits.shape}, not {labels.dtype} of shape {labels.shape}.{hint}"
         )
 
     logits = logits.astype(dtype)

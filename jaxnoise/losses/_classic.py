@@ -178,6 +178,7 @@ class JensenShannon(SeparableLoss):
         # Off the label the mixture is (1 - pi) * p, so those classes sum to a function of p_y.
         p, log_rest = jnp.exp(log_p), jnp.log1p(-self.pi)
         log_mixture = jnp.log(self.pi + (1 - self.pi) * p)
+        log_p = jnp.maximum(log_p, -1e3)  # p is 0 there, and the gradient must not be 0 * inf.
         from_model = p * (log_p - log_mixture) - (1 - p) * log_rest
         return (self.pi * log_mixture / (1 - self.pi) - from_model) / log_rest
 

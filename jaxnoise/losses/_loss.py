@@ -20,6 +20,7 @@ from jaxnoise.losses._arguments import (
     format_value,
     mask,
     number,
+    refuse_binary_labels,
 )
 from jaxnoise.losses._prediction import Classes, Prediction, predict
 
@@ -45,6 +46,16 @@ class Loss:
     __array_ufunc__ = None  # Sends `numpy.float32(2) * loss` to `__rmul__`.
 
     def __init_subclass__(cls) -> None:
+        if cls.__call__ is not Loss.__call__:
+            raise TypeError(
+                f"{cls.__name__} overrides __call__, which sums of losses and jaxnoise.theory "
+                "would skip. Define `active` in a SeparableLoss, or `per_label` in a Loss."
+            )
+        if "__init__" in vars(cls) or hasattr(cls, "__post_init__"):
+            raise TypeError(
+                f"{cls.__name__} has an __init__ or __post_init__, which would run again whenever "
+                "JAX rebuilds the loss. Convert and check its arguments in a function instead."
+            )
         register(cls, repr=False)
 
     def __call__(
@@ -62,7 +73,9 @@ class Loss:
                 masked class is deleted, from K too. A masked example has zero loss and gradient.
         """
         where = None if where is None else mask(where)
-        return _evaluate(self, jnp.asarray(logits), jnp.asarray(labels), axis, where)
+        logits = jnp.asarray(logits)
+        labels = refuse_binary_labels(logits, jnp.asarray(labels))
+        return _evaluate(self, logits, labels, axis, where)
 
     def per_label(self, labels: Classes, prediction: Prediction) -> Terms:
         """The loss that `prediction` would have under each of `labels`."""
@@ -161,6 +174,16 @@ def require_loss(loss: object) -> Loss:
     return loss
 
 
+def require_elementwise(terms: Array, log_p: Array) -> Array:
+    """Catches a term that sums or averages, which would otherwise be broadcast over the batch."""
+    if jnp.shape(terms) != log_p.shape:
+        raise ValueError(
+            f"A loss's term must be elementwise, but it turned shape {log_p.shape} into "
+            f"{jnp.shape(terms)}."
+        )
+    return terms
+
+
 def _is_loss(value: object) -> bool:
     return isinstance(value, Loss)
 
@@ -177,9 +200,13 @@ def _evaluate(loss: Loss, logits: Array, labels: Array, axis: Axis, where: Array
     loss = jax.tree.map(lambda leaf: jnp.asarray(leaf, logits.dtype), loss)
     soft = jnp.issubdtype(labels.dtype, jnp.floating)
     labelled, prediction, kept = predict(logits, None if soft else labels)
-    values = loss.per_label(labelled, prediction)
+    values = require_elementwise(loss.per_label(labelled, prediction), labelled.log_p)
     if soft:
-        values = prediction.total(jnp.where(prediction.present, labels, 0) * values)
+        weights = jnp.where(prediction.present, labels, 0)
+        # Like an id, a soft label that names masked classes only has no loss.
+        names_a_class = (labels > 0).any(-1, keepdims=True)
+        lost = kept & names_a_class & (weights == 0).all(-1, keepdims=True)
+        values = prediction.total(weights * values) * jnp.where(lost, jnp.nan, 1)
     else:
         # A term that clamps or compares could turn the NaN of a bad label into a number.
         values = values + jnp.where(jnp.isnan(labelled.log_p), jnp.nan, 0)

@@ -45,6 +45,11 @@ class Prediction(NamedTuple):
         """Sums over the classes that are present."""
         return row_sum(jnp.where(self.present, terms, 0))
 
+    @property
+    def scale(self) -> float:
+        """A factor under which a `total` of finite terms is finite. A power of two, so exact."""
+        return 2.0 ** -self.present.shape[-1].bit_length()
+
     def without(self, label: Int[Array, "*batch 1"]) -> "Prediction":
         """Leaves one class of each example out of `total`."""
         return self._replace(present=self.present & (self.classes.ids != label))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxnoise._pytree import static
-from jaxnoise.losses._loss import Loss, Terms
+from jaxnoise.losses._loss import Loss, Terms, require_elementwise
 from jaxnoise.losses._numerics import probability
 from jaxnoise.losses._prediction import Classes, Prediction
 
@@ -28,6 +28,14 @@ class SeparableLoss(Loss):
     0.25
     """
 
+    def __init_subclass__(cls) -> None:
+        if cls.per_label is not SeparableLoss.per_label:
+            raise TypeError(
+                f"{cls.__name__} overrides per_label, but jaxnoise.theory judges a SeparableLoss "
+                "by its active and passive terms. Derive it from Loss instead."
+            )
+        super().__init_subclass__()
+
     def active(self, log_p: Float[Array, "..."]) -> Float[Array, "..."]:
         """The label's term."""
         raise NotImplementedError
@@ -37,10 +45,11 @@ class SeparableLoss(Loss):
         return None
 
     def active_term(self, classes: Classes) -> Terms:
-        return self.active(classes.log_p)
+        return require_elementwise(self.active(classes.log_p), classes.log_p)
 
     def passive_term(self, classes: Classes) -> Terms | None:
-        return self.passive(classes.log_p)
+        terms = self.passive(classes.log_p)
+        return None if terms is None else require_elementwise(terms, classes.log_p)
 
     def per_label(self, labels: Classes, prediction: Prediction) -> Terms:
         active, passive = self.active_term(labels), self.passive_term(prediction.classes)
@@ -99,10 +108,4 @@ def require_function(name: str, value: Elementwise) -> Elementwise:
 
 def apply_to_probability(f: Elementwise, log_p: Array) -> Array:
     """A user's function of probabilities, at `log_p`."""
-    terms = jnp.asarray(f(probability(log_p)), log_p.dtype)
-    if terms.shape != log_p.shape:
-        raise ValueError(
-            f"A loss's term must be elementwise, but it turned shape {log_p.shape} into "
-            f"{terms.shape}."
-        )
-    return terms
+    return require_elementwise(jnp.asarray(f(probability(log_p)), log_p.dtype), log_p)

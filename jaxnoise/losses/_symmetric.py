@@ -21,9 +21,10 @@ class Normalized(Loss):
 
     def per_label(self, labels: Classes, prediction: Prediction) -> Terms:
         # Dividing by a negative sum would reverse the loss, so it is first lifted to 0.
-        floor = jnp.minimum(self.loss.per_label(*prediction.perfect()), 0)
-        whole = prediction.total(self.loss.per_label(prediction.classes, prediction))
-        part = self.loss.per_label(labels, prediction)
+        scale = prediction.scale
+        floor = scale * jnp.minimum(self.loss.per_label(*prediction.perfect()), 0)
+        whole = prediction.total(scale * self.loss.per_label(prediction.classes, prediction))
+        part = scale * self.loss.per_label(labels, prediction)
         return _fraction(part - floor, whole - labels.num_classes * floor, labels.num_classes)
 
     def __repr__(self) -> str:
@@ -126,8 +127,9 @@ class Symmetrized(Loss):
     loss: Loss
 
     def per_label(self, labels: Classes, prediction: Prediction) -> Terms:
-        whole = prediction.total(self.loss.per_label(prediction.classes, prediction))
-        return self.loss.per_label(labels, prediction) - whole / labels.num_classes
+        scale = prediction.scale
+        whole = prediction.total(scale * self.loss.per_label(prediction.classes, prediction))
+        return self.loss.per_label(labels, prediction) - whole / (scale * labels.num_classes)
 
     def active_term(self, classes: Classes) -> Terms:
         return (1 - classes.num_classes) * self.passive_term(classes)

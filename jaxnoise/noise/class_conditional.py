@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 
+from jaxnoise._sharding import call_with_auto_axes
 from jaxnoise.noise import draws
-from jaxnoise.noise.matrices import check_matrix
+from jaxnoise.noise.matrices import check_matrix, is_row_stochastic
 
 # Probabilities are whole multiples of 2**-30. Integer sums are exact in any order, so a label is
 # the same on every kind of device and in NumPy.
@@ -42,12 +43,16 @@ def corrupt(
         default the positions, which is right only if `labels` is the whole data set.
 
     Returns:
-      The noisy labels, as int32.
+      The noisy labels, as int32. A traced matrix cannot be refused, so if its rows are not
+      distributions every label is -1, for which a loss is NaN.
     """
     check_matrix(matrix)
     labels = _integers(labels if isinstance(labels, jax.Array) else np.asarray(labels))
     words = None if ids is None else draws.id_words(ids, labels.shape)
-    return _corrupt(key, labels, jnp.asarray(matrix), words)
+    noisy = call_with_auto_axes(_corrupt, key, labels, jnp.asarray(matrix), words, like=labels)
+    if isinstance(matrix, jax.core.Tracer):
+        return jnp.where(is_row_stochastic(matrix), noisy, -1)
+    return noisy
 
 
 @jax.jit

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
+from jaxnoise.noise.matrices import check_num_classes
+
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -81,6 +83,7 @@ def uniforms(key: PRNGKeyArray, ids: Any, count: int) -> Float[np.ndarray, "2 N"
 
 def label_vector(labels: Any, num_classes: int) -> Int[np.ndarray, " N"]:
     """A whole data set's labels on the host, checked against the classes."""
+    check_num_classes(num_classes)
     labels = np.asarray(labels)
     if labels.ndim != 1 or labels.dtype.kind not in "iu":
         raise ValueError(f"Labels must be a vector of integers, not {labels.dtype}{labels.shape}.")

@@ -101,6 +101,8 @@ def most_confusable(
     wrong = np.array(probabilities, np.float32)
     if wrong.ndim != 2 or wrong.shape[:1] != np.shape(labels) or not np.isfinite(wrong).all():
         raise ValueError("Give one row of finite probabilities per label.")
+    if (wrong < 0).any() or (wrong > 1.001).any():
+        raise ValueError("Probabilities lie from 0 to 1. If these are logits, take their softmax.")
     noisy = draws.label_vector(labels, wrong.shape[1])
     wrong[np.arange(len(noisy)), noisy] = -np.inf
     chosen = np.argsort(-wrong.max(axis=1), kind="stable")[: _count(rate, len(noisy))]

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 _ROW_SUM_TOLERANCE = 1e-4
 
@@ -29,8 +29,9 @@ def symmetric(num_classes: int, rate: float) -> Float[np.ndarray, "K K"]:
     References:
       van Rooyen, Menon and Williamson, Learning with Symmetric Label Noise, 2015.
     """
-    kept = _identity(num_classes)
+    check_num_classes(num_classes)
     check_rate(rate)
+    kept = np.eye(num_classes)
     return (1 - rate) * kept + rate * (1 - kept) / (num_classes - 1)
 
 
@@ -55,8 +56,9 @@ def asymmetric(
     References:
       Patrini et al., Making Deep Neural Networks Robust to Label Noise, 2017.
     """
-    kept = _identity(num_classes)
+    check_num_classes(num_classes)
     check_rate(rate)
+    kept = np.eye(num_classes)
     if not isinstance(class_map, Mapping):
         raise ValueError(
             f"class_map must be a dict such as {{0: 1}} or CLASS_MAPS['mnist'], not {class_map!r}."
@@ -99,6 +101,12 @@ def check_matrix(matrix: Float[ArrayLike, "K K"]) -> None:
         raise ValueError(f"Row {row} of the noise matrix sums to {sums[row]:.6g}, not 1. {remedy}")
 
 
+def is_row_stochastic(matrix: Float[Array, "K K"]) -> Bool[Array, ""]:
+    """`check_matrix` for a traced matrix, with room for a sum in float32."""
+    errors = abs(matrix.astype(np.float32).sum(axis=1) - 1)
+    return (matrix >= 0).all() & (errors <= 10 * _ROW_SUM_TOLERANCE).all()
+
+
 def check_rate(rate: Any) -> None:
     """Raises ValueError unless `rate` is traced or one number from 0 to 1."""
     if isinstance(rate, jax.core.Tracer):
@@ -107,7 +115,7 @@ def check_rate(rate: Any) -> None:
         raise ValueError(f"The noise rate must be from 0 to 1, such as 0.4 for 40%, not {rate!r}.")
 
 
-def _identity(num_classes: int) -> Float[np.ndarray, "K K"]:
+def check_num_classes(num_classes: int) -> None:
+    """Raises ValueError unless there is another class for a label to flip to."""
     if not isinstance(num_classes, numbers.Integral) or num_classes < 2:
         raise ValueError(f"Noise needs a whole number of classes, 2 or more, not {num_classes!r}.")
-    return np.eye(num_classes)

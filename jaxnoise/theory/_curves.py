@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 from jaxnoise.losses._loss import Loss, require_loss
 from jaxnoise.losses._prediction import Classes
 
+_MAX_CLASSES = 100
 _STEPS = 2048
 _TAIL = np.concatenate([[-600, -300], -np.geomspace(250, 7.7, 254)])
 _MIDDLE = slice(len(_TAIL), len(_TAIL) + _STEPS - 1)
@@ -84,14 +85,13 @@ def curves(loss: Loss, num_classes: int) -> tuple[Curve, Curve | None]:
 def sample(
     loss: Loss, log_p: np.ndarray, num_classes: int, label: int | None = None
 ) -> tuple[Curve, Curve | None]:
-    """The two terms at `log_p` in float64, for `label` or else for the two extreme classes."""
+    """The two terms at `log_p` in float64, for `label` or else for a sample of classes."""
     if num_classes < 2:
         raise ValueError(f"num_classes must be at least 2, not {num_classes}.")
     loss = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), require_loss(loss))
     loss.check(num_classes)
-    tables = class_tables(loss)
-    ids = [tables[0].argmin(), tables[0].argmax()] if tables else [0, 1]
-    index = np.array(ids if label is None else [label, label], np.int32)[:, None]
+    ids = _classes_to_sample(loss, num_classes) if label is None else [label]
+    index = np.array(ids, np.int32)[:, None]
     with jax.enable_x64(), jax.set_mesh(None), _on_host():
         try:
             return jax.device_get(_differentiate(loss, log_p[None], index, float(num_classes)))
@@ -106,6 +106,14 @@ def sample(
 def class_tables(loss: Loss) -> list[np.ndarray]:
     """The hyperparameters that have an entry per class."""
     return [leaf for leaf in jax.tree.leaves(loss) if np.ndim(leaf) == 1]
+
+
+def _classes_to_sample(loss: Loss, num_classes: int) -> list[int]:
+    """Every class, or if they are many, the first ones and those at the ends of each table."""
+    if num_classes <= _MAX_CLASSES:
+        return list(range(num_classes))
+    ends = [end for table in class_tables(loss) for end in (table.argmin(), table.argmax())]
+    return [*range(_MAX_CLASSES), *ends]
 
 
 def _on_host() -> contextlib.AbstractContextManager:

@@ -40,7 +40,7 @@ def slope(
         if label is not None and class_tables(loss) and label not in range(count):
             raise ValueError(f"label must be a class from 0 to {count - 1}, not {label}.")
         slopes = np.abs(sample(loss, log_p, count, label)[0].slopes)
-        if not np.array_equal(slopes[0], slopes[-1], equal_nan=True):
+        if not np.allclose(slopes, slopes[0], rtol=0, atol=0, equal_nan=True):
             raise ValueError(f"The slope of {loss!r} depends on the class; pass `label`.")
         return slopes[0].reshape(u.shape)
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 from jaxnoise import losses as L
 from tests.losses.catalog import draw, evaluate, every_loss
@@ -62,7 +63,7 @@ def with_limits(losses):
 
 
 def test_the_catalog_has_every_constructor():
-    assert set(LOSSES) == set(L.__all__) - {"Loss", "SeparableLoss", "linear_head"}
+    assert set(LOSSES) == set(L.__all__) - {"Loss", "SeparableLoss", "binary", "linear_head"}
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -78,6 +79,18 @@ def test_finite_for_few_and_many_classes(size):
     for losses in with_limits(every_loss(size)):
         for name, result in evaluate(losses, *extreme_logits((8, size), 0)).items():
             assert all(np.isfinite(x).all() for x in result), losses[name]
+
+
+def test_logits_at_the_least_float_give_what_float64_gives():
+    """Many models mask classes with `finfo.min`, and a sum of two of those overflows."""
+    logits = np.where(np.arange(K) < 3, np.finfo(np.float32).min, LOGITS)
+    losses = LOSSES | {"nrfl": L.nrfl(eps=0)}
+    found = run(logits, losses=losses)
+    chex.assert_tree_all_finite(found)
+    summing = pick(["unhinged", "nce", "nfl"])
+    with jax.enable_x64():
+        expected = evaluate(summing, logits.astype(np.float64), LABELS)
+    close(pick(summing, found), jax.tree.map(np.float32, expected))
 
 
 def test_a_bad_label_is_nan_in_value_and_gradient_and_spares_other_rows():
@@ -135,6 +148,29 @@ def test_masks_apply_to_soft_labels():
     labels = np.maximum(LABELS, 1)
     soft = np.where(present, np.eye(K, dtype="f")[labels], np.nan)
     close(evaluate([L.nce()], LOGITS, soft, present)[0], run(LOGITS, labels, present)["nce"])
+
+
+def test_a_soft_label_of_masked_classes_only_is_nan():
+    soft = np.float32([[1, 0, 0], [0.5, 0.5, 0], [0, 0, 0]])
+    values = L.mae()(np.tile(np.float32([-np.inf, 0, 0]), (3, 1)), soft)
+    np.testing.assert_allclose(values, [np.nan, 0.5, 0])
+
+
+def test_a_traced_hyperparameter_out_of_range_is_nan():
+    @jax.jit
+    def values(x):
+        losses = L.vce(x), L.vel(1 + x), L.gce(x), x * L.mae(), L.wrll([x, 1, 1, 1, 1])
+        return jnp.stack([loss(LOGITS, LABELS) for loss in losses])
+
+    assert np.isfinite(values(0.5)).all()
+    assert np.isnan(values(-0.001)).all()
+
+
+def test_a_hyperparameter_may_be_an_nnx_param():
+    a = nnx.Param(jnp.float32(2))
+    assert L.vce(a) == L.vce(2)
+    gradient = nnx.jit(nnx.grad(lambda a: L.vce(a)(jnp.zeros(2), 0)))(a)
+    assert gradient[...] == pytest.approx(-1 / 2.5)
 
 
 def test_any_axis_and_leading_shape():
@@ -202,6 +238,11 @@ def test_a_sharded_batch(kind):
         close(evaluate(pick(expected), *batch), expected)
 
 
+class Averaged(L.SeparableLoss):
+    def active(self, log_p):
+        return -log_p.mean()
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -214,6 +255,7 @@ def test_a_sharded_batch(kind):
         (lambda: L.mae()(LOGITS, LABELS, where=np.ones(K, bool)), "where must have shape"),
         (lambda: (L.mae() + L.wrll([1, 2]))(LOGITS, LABELS), "each of 5 classes"),
         (lambda: L.vce(np.ones(K))(LOGITS, LABELS), "jax.vmap"),
+        (lambda: Averaged()(LOGITS, LABELS), "elementwise"),
         (lambda: L.additive(jnp.sum)(LOGITS, LABELS), "elementwise"),
     ],
 )

@@ -75,6 +75,12 @@ def test_bad_hyperparameters(build, message):
         build()
 
 
+@pytest.mark.parametrize("method", ["__call__", "__init__", "__post_init__", "per_label"])
+def test_an_override_that_would_be_skipped_or_repeated_is_refused(method):
+    with pytest.raises(TypeError, match=method):
+        type("Mine", (L.SeparableLoss,), {method: lambda *args: None})
+
+
 def test_importing_the_package_loads_only_the_core():
     code = (
         "import sys, jaxnoise as jn; jn.losses, jn.labels, jn.theory, jn.noise; print(*sys.modules)"

@@ -121,6 +121,8 @@ def test_normalized_labels_make_the_additive_loss():
 
 def test_normalized_labels_refuse_what_is_no_class():
     assert np.isnan(label_transforms.normalize(np.array([-1, 5, -100]), 5)).all()
+    soft = np.float32([[0, 0, 0], [1, 1, 0], [0, 1, 2]])
+    assert np.isnan(label_transforms.normalize(soft, 3)).all()
     for labels, num_classes in [([0], 1), ([0.0, 1.0], 3)]:
         with pytest.raises(ValueError, match="must be"):
             label_transforms.normalize(np.array(labels), num_classes)

@@ -149,3 +149,9 @@ def test_exact_counts_swap_classes_in_equal_numbers_and_ignore_order():
 def test_exact_counts_name_a_label_outside_the_classes():
     with pytest.raises(ValueError, match="Example 1 has label 3"):
         noise.corrupt_exact(KEY, [0, 3], noise.symmetric(3, 0.5))
+
+
+def test_a_traced_matrix_that_is_no_distribution_gives_no_class():
+    at_rate = jax.jit(lambda rate: noise.corrupt(KEY, LABELS, noise.symmetric(10, rate)))
+    np.testing.assert_array_equal(at_rate(0.0), LABELS)
+    assert (at_rate(40.0) == -1).all()

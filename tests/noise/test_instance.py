@@ -54,3 +54,10 @@ def test_the_hardest_examples_take_their_most_likely_wrong_class():
     assert noise.most_confusable([0, 1, 2, 0], probabilities, 0.5).tolist() == [0, 2, 0, 0]
     with pytest.raises(ValueError, match="one row"):
         noise.most_confusable([0, 1], probabilities, 0.5)
+
+
+def test_most_confusable_refuses_logits_and_a_single_column():
+    with pytest.raises(ValueError, match="softmax"):
+        noise.most_confusable([0, 1], [[2.0, -1.0], [0.5, 3.0]], 0.5)
+    with pytest.raises(ValueError, match="2 or more"):
+        noise.most_confusable([0, 0], [[0.2], [0.9]], 0.5)

@@ -79,6 +79,14 @@ def test_slope():
     assert not jax.config.jax_enable_x64
 
 
+def test_every_class_counts():
+    assert theory.variation_ratio(L.wrll([1, 3, 2]) + L.wrll([1, 3, 900])) > 100
+    with pytest.raises(ValueError, match="pass `label`"):
+        theory.slope(L.wrll([1, 1, 1]) + L.wrll([1, 1, 9]), 0.5)
+    frequencies = np.where(np.arange(5000) == 4000, 99, 1)
+    assert theory.variation_ratio(L.wrll(frequencies)) == pytest.approx(100)
+
+
 def test_works_under_a_mesh_with_sharded_hyperparameters():
     with jax.set_mesh(jax.make_mesh((4,), ("data",))):
         assert theory.variation_ratio(jax.device_put(L.vce(4), jax.P())) == pytest.approx(1.25)
