@@ -1,5 +1,6 @@
 """Lets the core's look-ups by index run on a mesh whose axes are explicit."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,4 +19,9 @@ def call_with_auto_axes[Result](function: Callable[..., Result], *args: Any, lik
         return function(*args)
     sharding = jax.NamedSharding(mesh, jax.typeof(like).sharding.spec)
     with jax.sharding.use_abstract_mesh(mesh):
-        return jax.jit(jax.sharding.auto_axes(function, out_sharding=sharding))(*args)
+        return _jitted(function, sharding)(*args)
+
+
+@functools.cache  # So that a call outside `jit` compiles only once.
+def _jitted(function: Callable, out_sharding: jax.NamedSharding) -> Callable:
+    return jax.jit(jax.sharding.auto_axes(function, out_sharding=out_sharding))

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def examples(page):
@@ -13,7 +13,7 @@ def examples(page):
 
 def case(page):
     trains = any("jaxnoise.train" in code or "jaxnoise.sweep" in code for code in examples(page))
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * trains)
+    return pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * trains)
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if examples(page)])
@@ -24,7 +24,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
         exec(compile(example, f"{page.name}, example {number}", "exec"), namespace)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#\s]+)[^)]*\)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
