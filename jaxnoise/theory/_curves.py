@@ -112,7 +112,7 @@ def _classes_to_sample(loss: Loss, num_classes: int) -> list[int]:
     """Every class, or if they are many, the first ones and those at the ends of each table."""
     if num_classes <= _MAX_CLASSES:
         return list(range(num_classes))
-    ends = [end for table in class_tables(loss) for end in (table.argmin(), table.argmax())]
+    ends = [int(i) for table in class_tables(loss) for i in (table.argmin(), table.argmax())]
     return [*range(_MAX_CLASSES), *ends]
 
 
