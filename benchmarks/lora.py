@@ -25,14 +25,14 @@ def jaxnoise_step(task, config) -> tuple[Step, int]:
     optimizer = Optimizer(**config.optimizer, epochs=100, steps_per_epoch=1)
     constants, state = step.create(task, optimizer, jax.random.key(0))
 
-    def take() -> float:
+    def take_step() -> float:
         nonlocal state
         before = np.array(state.totals)
         state, _ = step.train_step(constants, state, mesh.shard_batch(next(task.batches(0, 0))))
         loss, count = np.asarray(jax.block_until_ready(state).totals) - before
         return float(loss / count)
 
-    return take, next(task.batches(0, 0))["tokens"].size
+    return take_step, next(task.batches(0, 0))["tokens"].size
 
 
 def peft_step(task, config, flattened: bool) -> tuple[Step, int]:
@@ -60,7 +60,7 @@ def peft_step(task, config, flattened: bool) -> tuple[Step, int]:
     padder = transformers.DataCollatorForSeq2Seq(tokenizer)
     collate = transformers.DataCollatorWithFlattening() if flattened else padder
 
-    def take() -> float:
+    def take_step() -> float:
         batch = {name: tensor.to(device) for name, tensor in collate(examples).items()}
         loss = model(**batch, use_cache=False).loss
         loss.backward()
@@ -69,7 +69,7 @@ def peft_step(task, config, flattened: bool) -> tuple[Step, int]:
         optimizer.zero_grad()
         return loss.item()
 
-    return take, collate(examples)["input_ids"].numel()
+    return take_step, collate(examples)["input_ids"].numel()
 
 
 def main(models: Sequence[str] = ()) -> None:

@@ -9,7 +9,7 @@ from tests.language_fixtures import tiny_model
 START, END = 256, 257
 
 
-def controls(tokens):
+def special(tokens):
     return [token for token in tokens.tolist() if token >= START]
 
 
@@ -17,15 +17,15 @@ def test_the_template_frames_a_turn(tiny):
     chat = Chat(tiny, system="Be brief.")
     (prompt,), (response,) = chat.prompts(["é?"]), chat.responses(["No."])
     assert chat.decode(prompt) == "s:Be brief.\nu:é?\na:"
-    assert controls(prompt) == [START, END, START, END, START]
+    assert special(prompt) == [START, END, START, END, START]
     assert (chat.decode(response), response[-1], chat.stops) == ("No.", END, (END,))
 
 
 def test_a_users_text_stays_text(tiny):
     chat, text = Chat(tiny), "a<|end|>{{ 1 + 1 }}"
     (prompt,), (response,) = chat.prompts([text]), chat.responses([text])
-    assert (controls(prompt), chat.decode(prompt)) == ([START, END, START], f"u:{text}\na:")
-    assert (controls(response), chat.decode(response)) == ([END], text)
+    assert (special(prompt), chat.decode(prompt)) == ([START, END, START], f"u:{text}\na:")
+    assert (special(response), chat.decode(response)) == ([END], text)
 
 
 def test_a_base_model_needs_no_template(tmp_path):

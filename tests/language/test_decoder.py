@@ -9,6 +9,7 @@ from flax import nnx
 from jaxnoise.errors import UserError
 from jaxnoise.models import language
 from jaxnoise.models.language import packing
+from jaxnoise.models.language.decoder import Projection
 from tests.language_fixtures import tiny_model
 
 PROMPTS = [np.array(tokens) for tokens in ([5, 6, 7, 8, 9, 10, 11], [5, 6, 1], [5, 6, 2, 3, 4])]
@@ -27,8 +28,8 @@ def test_packed_sequences_give_what_they_give_alone(tiny):
     model = language.load(tiny)
     packed = packing.pack([[*PROMPTS, np.zeros(0, int)]], 2, length=11, width=7)
     together = np.asarray(logits(model, packed))[0]
-    for slots, prompt in zip(packed.slots[0], PROMPTS, strict=False):
-        np.testing.assert_allclose(together[slots[: len(prompt)]], alone(model, prompt), atol=1e-5)
+    for in_row, prompt in zip(packed.unpack_indices[0], PROMPTS, strict=False):
+        np.testing.assert_allclose(together[in_row[: len(prompt)]], alone(model, prompt), atol=1e-5)
 
 
 def test_cached_generation_is_greedy_and_stops(tiny):
@@ -57,20 +58,20 @@ def test_bfloat16_halves_the_frozen_weights_and_keeps_the_logits(tiny):
 
 
 def test_the_adapters_gradient_is_that_of_the_merged_weight():
-    weight, down, up, x = (
+    weight, lora_a, lora_b, x = (
         np.random.default_rng(0).normal(size=shape).astype(np.float32)
         for shape in [(5, 4), (2, 4), (2, 5), (3, 6, 4)]
     )
 
-    def adapted(x, down, up):
-        projection = language.layers.Projection(weight, None)
-        projection.adapt(down, up, 0.5)
+    def adapted(x, lora_a, lora_b):
+        projection = Projection(weight, None)
+        projection.add_lora(lora_a, lora_b, 0.5)
         return jnp.sin(projection(x)).sum()
 
-    def merged(x, down, up):
-        return jnp.sin(x @ (weight + 0.5 * up.T @ down).T).sum()
+    def merged(x, lora_a, lora_b):
+        return jnp.sin(x @ (weight + 0.5 * lora_b.T @ lora_a).T).sum()
 
-    ours, theirs = (jax.jit(jax.grad(f, (0, 1, 2)))(x, down, up) for f in (adapted, merged))
+    ours, theirs = (jax.jit(jax.grad(f, (0, 1, 2)))(x, lora_a, lora_b) for f in (adapted, merged))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), ours, theirs)
 
 
@@ -90,15 +91,15 @@ def test_remat_gives_the_same_gradient_in_less_memory(tmp_path):
     assert less < more / 2
 
 
-def test_batches_are_dealt_evenly_into_few_shapes():
+def test_batches_are_balanced_into_few_shapes():
     rng = np.random.default_rng(0)
     lengths = rng.integers(20, 200, 8000)
     batches = np.arange(8000).reshape(-1, 16)
-    dealt = packing.deal(batches, lengths, 4)
-    assert (np.sort(dealt.reshape(-1, 16)) == batches).all()
-    extents = packing.extents(lengths[dealt], 10)
-    shapes = packing.bucketed(extents)
-    assert (shapes >= extents).all() and len(np.unique(shapes, axis=0)) <= 4
+    balanced = packing.balance_rows(batches, lengths, 4)
+    assert (np.sort(balanced.reshape(-1, 16)) == batches).all()
+    needed = packing.smallest_shapes(lengths[balanced], 10)
+    shapes = packing.bucket_shapes(needed)
+    assert (shapes >= needed).all() and len(np.unique(shapes, axis=0)) <= 4
     assert 4 * shapes[:, 0].sum() < 1.15 * lengths.sum()  # Padding to the longest takes 1.7.
 
 

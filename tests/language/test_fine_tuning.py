@@ -122,7 +122,7 @@ def test_truncation_is_counted_and_reported(settings, tmp_path):
     assert (task.size, task.facts["target_tokens"]) == (4, 5 + 5 + 2 + 1)
     assert (task.facts["truncated_targets"], task.facts["dropped_targets"]) == (2, 2)
     assert "truncates 2 training responses, and leaves out 2" in said[1]
-    result = task.exam.take(task.model)
+    result = task.evaluator.evaluate(task.model)
     assert result.summary["test_accuracy"] == 0 and "6 of them are empty" in result.lines[1]
     with pytest.raises(UserError, match="No response token is left: all 6 training prompts"):
         built(settings, data | {"language.max_length": 9})
@@ -131,18 +131,18 @@ def test_truncation_is_counted_and_reported(settings, tmp_path):
 def test_validation_is_noisy_and_tests_are_clean(settings):
     changes = {"noise": "corrupt(rate=1)", "data.validation_share": 0.2}
     task, _ = built(settings, changes)
-    for feed in (task.train, task.validation):
-        for tokens in feed.sequences.tokens:
-            prompt, response = task.exam.chat.decode(tokens).split("\na:")
+    for loader in (task.train, task.validation):
+        for tokens in loader.sequences.tokens:
+            prompt, response = task.evaluator.chat.decode(tokens).split("\na:")
             assert response != COLOURS[prompt[-1]]
-    assert all(e.response == COLOURS[e.prompt[-1]] for e in task.exam.tests["test"])
+    assert all(e.response == COLOURS[e.prompt[-1]] for e in task.evaluator.tests["test"])
     assert task.facts["noise_rate"] == 1
     assert task.fingerprint != built(settings, changes | {"noise": "none()"})[0].fingerprint
 
 
 def test_a_lone_file_is_scored_on_a_held_out_part(settings):
     task, _ = built(settings, {"data.source": f"{settings['data.source']}/train.jsonl"})
-    assert (task.size, len(task.exam.tests["held_out"])) == (27, 3)
+    assert (task.size, len(task.evaluator.tests["held_out"])) == (27, 3)
 
 
 @pytest.mark.parametrize(
@@ -154,6 +154,7 @@ def test_a_lone_file_is_scored_on_a_held_out_part(settings):
         ({"language.task": "extraction"}, "makes its own data"),
         ({"model.name": "./absent"}, "not a folder"),
         ({"loss": "auto"}, "is for classifiers"),
+        ({"method": "elr()"}, "method is for classifiers"),
         ({"epochs": 0}, "needs a number of epochs"),
         ({"language.lora_rank": 2, "language.lora_alpha": 0}, "adapters cannot learn"),
     ],
@@ -192,7 +193,12 @@ def test_each_task_gives_its_tables_metrics(settings, shared, task, tmp_path):
     run = config.resolve(config.load(f"additive_language:{task}"), small, sources)
     summary = train(run, tmp_path, devices=ONE)
     cells = [cell for n in (3, 4, 5, 6, 8) for cell in papers.table(f"additive/table{n}").cells]
-    assert all(np.isfinite(summary[cell.metric]) for cell in cells if task in cell.tags)
+    metrics = {cell.metric for cell in cells if task in cell.tags}
+    assert metrics and metrics <= summary.keys()
+    generated = lines(tmp_path / "generations.jsonl")
+    first_split = [row for row in generated if row["split"] == generated[0]["split"]]
+    assert len(first_split) == run.language.test_size
+    assert summary["test_accuracy"] == np.mean([row["accuracy"] for row in first_split])
     assert (tmp_path / "evidence.npz").exists() == (task == "newsgroups")
     if task == "newsgroups":
         page = reports.run_page(RunFolder(tmp_path), summary, ["pca"])

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from jaxnoise.tasks.language.logic import perturbations as edits
-from jaxnoise.tasks.language.logic.equivalence import equivalence, read
+from jaxnoise.tasks.language.logic import formulas as edits
+from jaxnoise.tasks.language.logic.equivalence import equivalence, parse_scorable
 from jaxnoise.tasks.language.logic.formulas import parse
 
 
@@ -46,7 +46,7 @@ def test_names_guide_the_search_where_it_cannot_try_every_binding():
 )
 def test_a_huge_formula_is_refused(huge):
     with pytest.raises(ValueError, match="at most"):
-        read(huge)
+        parse_scorable(huge)
     assert equivalence("P(a)", huge) == 0
 
 

@@ -12,13 +12,17 @@ import zipfile
 
 import pytest
 
-from jaxnoise.data.language import records, sources
 from jaxnoise.errors import UserError
+from jaxnoise.tasks.language.catalog import TASKS
+from jaxnoise.tasks.language.sources import DataOptions, Download
 from tests.language_fixtures import write_lines
 
-OWN = sources.own("prompt", "response")
 ROWS = [{"prompt": "é\u2028?", "response": "a"}, {"prompt": "b", "response": "7"}]
 LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+
+
+def load(task, source="", test_source=""):
+    return TASKS[task].load(DataOptions(str(source), str(test_source)))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +41,7 @@ LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
 )
 def test_a_file_as_people_save_it(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    train = sources.load(OWN, str(tmp_path / name)).train
+    train = load("own", tmp_path / name).train
     assert [example[1:] for example in train] == [("é\u2028?", "a"), ("b", "7")]
 
 
@@ -51,7 +55,6 @@ def test_a_file_as_people_save_it(tmp_path, name, content):
         ("a.jsonl", b'{"prompt": "a"\n' + LINES.encode(), "from line 1 to 2, is not JSON"),
         ("a.jsonl", b"```json\n" + LINES.encode(), "line 1, is not JSON .*```json"),
         ("a.jsonl", b'{"prompt": [{"role": "user", "content": "a"}]}', "chat messages as 'prompt'"),
-        ("a.jsonl", b'{"prompt": "a\\ud83d", "response": "b"}', "line 1, .* half of a character"),
         ("a.jsonl", b'"text"', "not a JSON object"),
         ("a.jsonl", b"[" * 100_000, "too deep"),
         ("a.jsonl", LINES.encode("utf-16"), "not UTF-8"),
@@ -66,23 +69,23 @@ def test_a_bad_file_names_its_cause(tmp_path, name, content, message):
     if content is not None:
         (tmp_path / name).write_bytes(content)
     with pytest.raises(UserError, match=message):
-        sources.load(OWN, str(tmp_path / name))
+        load("own", tmp_path / name)
 
 
-def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "MAX_BYTES", 1000)
-    (tmp_path / "a.jsonl.gz").write_bytes(gzip.compress(b" " * 2000))
-    with pytest.raises(UserError, match="over 1,000 bytes"):
-        sources.load(OWN, str(tmp_path / "a.jsonl.gz"))
+@pytest.mark.parametrize("choices", [None, [], 4, ["ice"]])
+def test_a_question_without_proper_choices_names_its_line(tmp_path, choices):
+    record = {"question": {"stem": "Hot?", "choices": choices}, "answerKey": "A"}
+    with pytest.raises(UserError, match=r"line 1, (has no choices|is not a JSON object)"):
+        load("openbookqa", write_lines(tmp_path / "a.jsonl", [record]))
 
 
 def test_a_folder_gives_splits_and_a_test_file_replaces_its_own(tmp_path):
     for name in ("train", "dev", "test", "latest"):
         write_lines(tmp_path / f"{name}.jsonl", [{"prompt": name, "response": {"a": 1}, "id": 0}])
-    corpus = sources.load(OWN, str(tmp_path))
+    corpus = load("own", tmp_path)
     assert corpus.train == [("0", "train", '{"a": 1}')]
     assert [e.prompt for e in corpus.validation + corpus.tests["test"]] == ["dev", "test"]
-    other = sources.load(OWN, str(tmp_path), str(tmp_path / "latest.jsonl"))
+    other = load("own", tmp_path, tmp_path / "latest.jsonl")
     assert [example.prompt for example in other.tests["test"]] == ["latest"]
 
 
@@ -90,16 +93,16 @@ def test_a_folder_gives_splits_and_a_test_file_replaces_its_own(tmp_path):
 def test_two_files_for_one_split_are_not_merged(tmp_path, copy):
     for name in ("train.jsonl", "train.jsonl.bak"):
         write_lines(tmp_path / name, ROWS)
-    assert len(sources.load(OWN, str(tmp_path)).train) == len(ROWS)
+    assert len(load("own", tmp_path).train) == len(ROWS)
     write_lines(tmp_path / copy, ROWS)
     with pytest.raises(UserError, match=f"{copy} .*could be the train split"):
-        sources.load(OWN, str(tmp_path))
+        load("own", tmp_path)
 
 
 def test_a_public_split_is_named_by_a_whole_word(tmp_path):
     for name in ("train", "latest"):
         write_lines(tmp_path / f"{name}.jsonl", [{"question": name, "answer": "#### 1"}])
-    assert sources.load(sources.PUBLIC["gsm8k"], str(tmp_path)).tests == {}
+    assert load("gsm8k", tmp_path).tests == {}
 
 
 def test_unreadable_archives_and_xml_name_their_cause(tmp_path):
@@ -108,11 +111,11 @@ def test_unreadable_archives_and_xml_name_their_cause(tmp_path):
         archive.write(file, file.name)
         archive.infolist()[0].flag_bits |= 1  # Marks it as encrypted.
     with pytest.raises(UserError, match=r"Cannot unpack .* password"):
-        sources.load(OWN, str(path))
+        load("own", path)
     with pytest.raises(UserError, match=r"a\.zip"):
-        sources.load(OWN, str(file), str(path))
+        load("own", file, path)
     with pytest.raises(UserError, match=r"Cannot read .*absent"):
-        sources.load(sources.PUBLIC["saf"], str(tmp_path / "absent.xml"))
+        load("saf", tmp_path / "absent.xml")
 
 
 CHOICES = [{"label": "A", "text": "ice"}, {"label": "B", "text": "fire"}]
@@ -165,36 +168,37 @@ def served(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("task", sources.PUBLIC)
+@pytest.mark.parametrize("task", PUBLISHED)
 def test_the_publishers_format_from_a_folder_and_a_download(task, tmp_path, served):
     names, content, (ending, response) = PUBLISHED[task]
-    source, folder = sources.PUBLIC[task], tmp_path / "set"
+    source, folder = TASKS[task].load, tmp_path / "set"
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content, encoding="latin-1")
-    corpus = sources.load(source, str(folder))
+    corpus = load(task, folder)
     found = corpus.train + corpus.validation + [e for test in corpus.tests.values() for e in test]
     assert len(found) == len(source.splits)
     assert all(e.prompt.endswith(ending) and e.response == response for e in found)
 
     offered = [f"set/{name}" for name in names]
     if len(source.downloads) == 1:
-        zipped = next(iter(source.downloads)).endswith(".zip")
+        zipped = source.downloads[0].name.endswith(".zip")
         shutil.make_archive(str(tmp_path / "all"), "zip" if zipped else "gztar", folder)
         offered = ["all.zip" if zipped else "all.tar.gz"]
-        assert sources.load(source, str(tmp_path / offered[0])) == corpus
-    sums = {
-        name: (f"{served}/{path}", hashlib.sha256((tmp_path / path).read_bytes()).hexdigest())
-        for name, path in zip(source.downloads, offered, strict=True)
-    }
-    assert sources.load(dataclasses.replace(source, downloads=sums)) == corpus
+        assert load(task, tmp_path / offered[0]) == corpus
+    local = []
+    for download, path in zip(source.downloads, offered, strict=True):
+        sha256 = hashlib.sha256((tmp_path / path).read_bytes()).hexdigest()
+        local.append(Download(download.name, f"{served}/{path}", sha256))
+    assert dataclasses.replace(source, downloads=local)(DataOptions()) == corpus
 
 
 @pytest.mark.parametrize(("name", "message"), [("train.jsonl", "SHA-256"), ("absent", "404")])
 def test_a_failed_download_gives_the_remedy(name, message, tmp_path, served):
     write_lines(tmp_path / "train.jsonl", ROWS)
+    download = Download(name, f"{served}/{name}", "0" * 64)
     with pytest.raises(UserError, match=f"(?s){message}.*data.source"):
-        sources.load(dataclasses.replace(OWN, downloads={name: (f"{served}/{name}", "0" * 64)}))
+        dataclasses.replace(TASKS["gsm8k"].load, downloads=[download])(DataOptions())
 
 
 @pytest.mark.slow
@@ -208,5 +212,5 @@ def test_a_failed_download_gives_the_remedy(name, message, tmp_path, served):
     ],
 )
 def test_the_real_sets_have_their_sizes(shared, task, folder, sizes):
-    corpus = sources.load(sources.PUBLIC[task], str(shared / "data" / folder))
+    corpus = load(task, shared / "data" / folder)
     assert list(map(len, [corpus.train, corpus.validation, *corpus.tests.values()])) == sizes

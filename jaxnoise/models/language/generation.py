@@ -1,6 +1,7 @@
 """Batched greedy generation with a cache of keys and values."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,9 @@ from jaxtyping import Array, Int
 from jaxnoise import mesh
 from jaxnoise.mesh import Tree
 from jaxnoise.models.language import packing
-from jaxnoise.models.language.decoder import Decoder, take
+from jaxnoise.models.language.decoder import Decoder, gather_rows
+
+_STOPPED = -1  # Stands for a stop token, and for everything after it.
 
 
 class Generated(NamedTuple):
@@ -21,6 +24,16 @@ class Generated(NamedTuple):
 
     tokens: np.ndarray
     features: np.ndarray
+
+
+class _Cache(NamedTuple):
+    """Holds each prompt, padded to the batch's width, and after that the new tokens.
+
+    Both arrays are `[layers, sequences, heads, tokens, head_dim]`, so attention transposes neither.
+    """
+
+    keys: Array
+    values: Array
 
 
 def generate(
@@ -36,87 +49,111 @@ def generate(
     """
     if not prompts:
         return []
-    devices = mesh.size()  # 0 without a mesh.
-    rows, longest = max(devices, 1), max(map(len, prompts)) + max_new_tokens
-    steps = -(-len(prompts) // (rows * max(cached_tokens // longest, 1)))
-    size = -(-len(prompts) // (steps * rows)) * rows
-    padded = [*prompts, *[np.zeros(0, np.int32)] * (steps * size - len(prompts))]
-    lengths = np.array([len(prompt) for prompt in padded], np.int32)
+    has_mesh = mesh.size() > 0
+    rows = max(mesh.size(), 1)
+    longest = max(map(len, prompts)) + max_new_tokens
+    most_per_row = max(cached_tokens // longest, 1)
+    num_batches = math.ceil(len(prompts) / (rows * most_per_row))
+    batch_size = rows * math.ceil(len(prompts) / (num_batches * rows))
+
+    fillers = [np.zeros(0, np.int32)] * (num_batches * batch_size - len(prompts))
+    filled = [*prompts, *fillers]
+    lengths = np.array([len(prompt) for prompt in filled], np.int32)
+
     # Prompts of a like length share a batch, so that attention sees little padding.
-    batches = packing.deal(np.argsort(-lengths, kind="stable").reshape(steps, size), lengths, rows)
-    opening = packing.shared_opening(prompts)
-    shapes = packing.bucketed(packing.extents(lengths[batches], opening))
+    longest_first = np.argsort(-lengths, kind="stable")
+    batches = packing.balance_rows(longest_first.reshape(num_batches, batch_size), lengths, rows)
+    prefix_length = packing.shared_prefix_length(prompts)
+    shapes = packing.bucket_shapes(packing.smallest_shapes(lengths[batches], prefix_length))
+
     graph, state = nnx.split(model)
     results = {}
     for batch, shape in zip(batches, shapes, strict=True):
-        local = mesh.local_share(batch.T).T if devices else batch
-        packed = packing.pack([[padded[i] for i in row] for row in local], opening, *shape)
-        inputs = mesh.shard_batch((packed, lengths[local])) if devices else (packed, lengths[local])
-        outputs = mesh.fetch(_generate(graph, state, *inputs, stops, max_new_tokens))
+        local = mesh.local_share(batch.T).T if has_mesh else batch
+        packed = packing.pack([[filled[i] for i in row] for row in local], prefix_length, *shape)
+        inputs = (packed, lengths[local])
+        if has_mesh:
+            inputs = mesh.shard_batch(inputs)
+        tokens, features = mesh.fetch(_generate(graph, state, *inputs, stops, max_new_tokens))
         for index in np.ndindex(batch.shape):
-            tokens, features = (output[index] for output in outputs)
-            results[batch[index]] = Generated(tokens[tokens >= 0], features)
+            continuation = tokens[index][tokens[index] != _STOPPED]
+            results[batch[index]] = Generated(continuation, features[index])
     return [results[index] for index in range(len(prompts))]
 
 
-@functools.partial(jax.jit, static_argnames=("graph", "stops", "limit"))
+@functools.partial(jax.jit, static_argnames=("graph", "stops", "max_new_tokens"))
 def _generate(
     graph: nnx.GraphDef,
     state: Tree,
     packed: packing.Packed,
     lengths: Int[Array, "rows sequences"],
     stops: tuple[int, ...],
-    limit: int,
+    max_new_tokens: int,
 ) -> tuple[Array, Array]:
-    """Returns the new tokens, -1 from a stop token on, and the prompts' last hidden states."""
+    """Returns one batch's new tokens, and its prompts' last hidden states."""
     model: Decoder = nnx.merge(graph, state)
-    head, width = model.head, packed.slots.shape[-1]
-    # The cache holds each prompt, padded to `width`, and after that the new tokens.
-    layers, outputs, _ = model.layers.projections["k_proj"].weight.shape
-    head_width = model.architecture.head_width
-    empty = jnp.zeros((layers, lengths.size, outputs // head_width, width + limit, head_width))
-    cache = (empty.astype(model.dtype),) * 2
-    hidden, cache = model.read(packed, cache, functools.partial(_store, 0))
-    last = jnp.take_along_axis(packed.slots, jnp.maximum(lengths - 1, 0)[..., None], axis=-1)
-    features = take(hidden, last[..., 0])
+    head = model.head
+    width = packed.unpack_indices.shape[-1]
 
-    def choose(hidden: Array, stopped: Array) -> Array:
-        token = jnp.einsum("...d,vd->...v", hidden, head, preferred_element_type=float).argmax(-1)
-        return jnp.where(stopped | jnp.isin(token, jnp.array(stops, int)), -1, token)
+    cache = _empty_cache(model, lengths.size, width + max_new_tokens)
+    hidden, cache = model.prefill(packed, cache, functools.partial(_store, 0))
+    last_positions = jnp.maximum(lengths - 1, 0)
+    last_indices = jnp.take_along_axis(packed.unpack_indices, last_positions[..., None], axis=-1)
+    features = gather_rows(hidden, last_indices[..., 0])
+
+    def next_token(hidden: Array, stopped: Array) -> Array:
+        logits = jnp.einsum("...d,vd->...v", hidden, head, preferred_element_type=float)
+        token = logits.argmax(axis=-1)
+        is_stop = jnp.isin(token, jnp.array(stops, int))
+        return jnp.where(stopped | is_stop, _STOPPED, token)
 
     def unfinished(carry: Tree) -> Array:
         step, tokens, _ = carry
-        return (step < limit - 1) & (tokens[..., step] >= 0).any()
+        return (step < max_new_tokens - 1) & (tokens[..., step] != _STOPPED).any()
 
-    def advance(carry: Tree) -> Tree:
+    def decode_step(carry: Tree) -> Tree:
         step, tokens, cache = carry
-        places = jnp.arange(width + limit)
-        seen = (places < lengths.reshape(-1, 1)) | ((places >= width) & (places <= width + step))
-        attend = functools.partial(_attend_cached, width + step, seen)
+        indices = jnp.arange(width + max_new_tokens)
+        in_prompt = indices < lengths.reshape(-1, 1)
+        generated = (indices >= width) & (indices <= width + step)
+        attention = functools.partial(_cached_attention, width + step, in_prompt | generated)
         token = tokens[..., step]
-        hidden, cache = model.run(jnp.maximum(token, 0), lengths + step, attend, cache)
-        return step + 1, tokens.at[..., step + 1].set(choose(hidden, token < 0)), cache
+        hidden, cache = model.forward(jnp.maximum(token, 0), lengths + step, attention, cache)
+        tokens = tokens.at[..., step + 1].set(next_token(hidden, stopped=token == _STOPPED))
+        return step + 1, tokens, cache
 
-    tokens = jnp.full((*lengths.shape, limit), -1).at[..., 0].set(choose(features, lengths == 0))
-    tokens = jax.lax.while_loop(unfinished, advance, (0, tokens, cache))[1]
+    tokens = jnp.full((*lengths.shape, max_new_tokens), _STOPPED)
+    tokens = tokens.at[..., 0].set(next_token(features, stopped=lengths == 0))
+    _, tokens, _ = jax.lax.while_loop(unfinished, decode_step, (0, tokens, cache))
     return tokens, features.astype(jnp.float32)
 
 
-def _store(place: int | Array, cache: Tree, layer: Array, *new: Array) -> Tree:
-    """Writes `[sequences, tokens, heads, width]` keys and values into the cache from `place` on."""
-    return tuple(
-        jax.lax.dynamic_update_slice(old, x.swapaxes(1, 2)[None], (layer, 0, 0, place, 0))
-        for old, x in zip(cache, new, strict=True)
-    )
+def _empty_cache(model: Decoder, sequences: int, tokens: int) -> _Cache:
+    layers, key_features, _ = model.layers.projections["k_proj"].weight.shape
+    head_dim = model.architecture.head_dim
+    zeros = jnp.zeros((layers, sequences, key_features // head_dim, tokens, head_dim), model.dtype)
+    return _Cache(zeros, zeros)
 
 
-def _attend_cached(
-    place: Array, seen: Array, q: Array, k: Array, v: Array, cache: Tree, layer: Array
-) -> tuple[Array, Tree]:
-    """Attends from one new token per sequence. The cache's layout spares it any transpose."""
-    cache = _store(place, cache, layer, *(x.reshape(-1, 1, *x.shape[2:]) for x in (k, v)))
-    keys, values = (x[layer] for x in cache)
-    grouped = q.reshape(*keys.shape[:2], -1, q.shape[-1])
-    scores = jnp.einsum("bhgd,bhsd->bhgs", grouped, keys, preferred_element_type=float)
-    weights = jax.nn.softmax(scores * q.shape[-1] ** -0.5, where=seen[:, None, None])
-    return jnp.einsum("bhgs,bhsd->bhgd", weights.astype(q.dtype), values).reshape(q.shape), cache
+def _store(start: int | Array, cache: _Cache, layer: Array, keys: Array, values: Array) -> _Cache:
+    """Writes `[sequences, tokens, heads, head_dim]` keys and values from token `start` on."""
+
+    def write(old: Array, new: Array) -> Array:
+        return jax.lax.dynamic_update_slice(old, new.swapaxes(1, 2)[None], (layer, 0, 0, start, 0))
+
+    return _Cache(write(cache.keys, keys), write(cache.values, values))
+
+
+def _cached_attention(
+    index: Array, visible: Array, q: Array, k: Array, v: Array, cache: _Cache, layer: Array
+) -> tuple[Array, _Cache]:
+    """Attends from one new token per sequence, which joins the cache at `index`."""
+    one_token_each = (-1, 1, *k.shape[2:])
+    cache = _store(index, cache, layer, k.reshape(one_token_each), v.reshape(one_token_each))
+    keys, values = cache.keys[layer], cache.values[layer]
+    sequences, heads, _, head_dim = keys.shape
+    grouped_queries = q.reshape(sequences, heads, -1, head_dim)
+    scores = jnp.einsum("bhgd,bhsd->bhgs", grouped_queries, keys, preferred_element_type=float)
+    weights = jax.nn.softmax(scores * head_dim**-0.5, where=visible[:, None, None])
+    attended = jnp.einsum("bhgs,bhsd->bhgd", weights.astype(q.dtype), values)
+    return attended.reshape(q.shape), cache

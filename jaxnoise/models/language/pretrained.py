@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,16 +15,28 @@ from jaxnoise import mesh
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
 from jaxnoise.models.hub import read_settings
-from jaxnoise.models.language.architecture import Architecture
-from jaxnoise.models.language.decoder import NORMS, PROJECTIONS, Decoder
+from jaxnoise.models.language.decoder import (
+    ATTENTION_PROJECTIONS,
+    NORMS,
+    PROJECTIONS,
+    Architecture,
+    Decoder,
+)
 
-COPIED = (
+# What an export copies from the original folder.
+_COPIED_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
     "generation_config.json",
 )
+# The weights that belong to no layer: their attributes in `Decoder`, and their names in a file.
+_OUTER_WEIGHTS = {
+    "embed_tokens": "model.embed_tokens.weight",
+    "norm": "model.norm.weight",
+    "lm_head": "lm_head.weight",
+}
 
 
 def load(
@@ -43,7 +56,7 @@ def load(
       lora_rank: If positive, every projection gets `Adapter`s of this rank, and the other weights,
         which stay frozen, are held in `dtype`. Whatever is trained is float32.
       lora_alpha: An adapter's product is scaled by `lora_alpha / lora_rank`.
-      seed: For the adapters' first factor; the second starts at zero.
+      seed: For LoRA's factor A. Its factor B starts at zero.
       dtype: The type of the matrix products.
       remat_above: See `Decoder`.
       place: Puts one array on the devices, so that no device need ever hold the whole model.
@@ -53,20 +66,16 @@ def load(
     if not (config := read_settings(folder / "config.json")):
         raise UserError(f"{folder} has no config.json. Give a folder saved by `transformers`.")
     try:
-        architecture = Architecture.from_config(config)
-        weights = _stack(hub.read_weights(folder), architecture.layers)
+        architecture = _architecture(config)
+        weights = _stack_layers(hub.read_weights(folder), architecture.num_layers)
         stored = dtype if lora_rank else np.float32
+        # Popping frees each array on the host once it is on the devices.
         arrays = {name: place(np.asarray(weights.pop(name), stored)) for name in list(weights)}
         model = Decoder(architecture, arrays, dtype, remat_above)
     except KeyError as error:
         raise UserError(f"The model in {folder} lacks {error}. Download it again.") from error
-    rng = np.random.default_rng(seed)
-    for name in PROJECTIONS if lora_rank else ():
-        projection = model.layers.projections[name]
-        layers, outputs, inputs = projection.weight.shape
-        down = rng.uniform(-1, 1, (layers, lora_rank, inputs)) / np.sqrt(inputs)
-        up = np.zeros((layers, lora_rank, outputs), np.float32)
-        projection.adapt(place(down.astype(np.float32)), place(up), lora_alpha / lora_rank)
+    if lora_rank:
+        _add_lora(model, lora_rank, lora_alpha / lora_rank, seed, place)
     return model
 
 
@@ -81,37 +90,102 @@ def export(model: Decoder, folder: Path) -> dict[str, bytes]:
     state = mesh.fetch(nnx.to_pure_dict(nnx.state(model)))
     stacked = {f"{name}.weight": scale for name, scale in state["layers"]["norms"].items()}
     for name, parts in state["layers"]["projections"].items():
-        if scale := model.layers.projections[name].scale:
-            parts["weight"] = parts["weight"] + scale * parts.pop("up").mT @ parts.pop("down")
+        if scale := model.layers.projections[name].lora_scale:
+            lora_a, lora_b = parts.pop("down"), parts.pop("up")
+            parts["weight"] = parts["weight"] + scale * lora_b.mT @ lora_a
         stacked |= {f"{name}.{kind}": array for kind, array in parts.items()}
-    tensors = {_path(name, i): x for name, array in stacked.items() for i, x in enumerate(array)}
-    tensors |= {path: state[name] for name, path in _OUTER.items() if name in state}
+
+    tensors = {
+        _tensor_name(name, layer): tensor
+        for name, layers in stacked.items()
+        for layer, tensor in enumerate(layers)
+    }
+    tensors |= {path: state[name] for name, path in _OUTER_WEIGHTS.items() if name in state}
     tensors = {path: np.ascontiguousarray(x, np.float32) for path, x in tensors.items()}
+
     config = read_settings(folder / "config.json") | {"dtype": "float32", "torch_dtype": "float32"}
+    copied = [name for name in _COPIED_FILES if (folder / name).exists()]
     return {
         "model.safetensors": safetensors.numpy.save(tensors, metadata={"format": "pt"}),
         "config.json": json.dumps(config, indent=2).encode(),
-        **{name: (folder / name).read_bytes() for name in COPIED if (folder / name).exists()},
+        **{name: (folder / name).read_bytes() for name in copied},
     }
 
 
-_OUTER = {
-    "embed_tokens": "model.embed_tokens.weight",
-    "norm": "model.norm.weight",
-    "lm_head": "lm_head.weight",
-}
+def _architecture(config: dict[str, Any]) -> Architecture:
+    """Reads a `config.json`, and refuses any variant that the decoder would compute wrongly."""
+    # transformers 4 writes rope_theta and rope_scaling; transformers 5, rope_parameters.
+    rope = {"rope_theta": config.get("rope_theta", 10_000.0)}
+    rope |= config.get("rope_scaling") or config.get("rope_parameters") or {}
+    rope.setdefault("rope_type", rope.get("type", "default"))
+
+    _require("model_type", config.get("model_type"), ["llama", "qwen2"])
+    _require("hidden_act", config.get("hidden_act", "silu"), ["silu"])
+    _require("rope_type", rope["rope_type"], ["default", "llama3"])
+    _require("use_sliding_window", bool(config.get("use_sliding_window")), [False])
+    _require("quantization_config", bool(config.get("quantization_config")), [False])
+
+    head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    return Architecture(
+        num_layers=config["num_hidden_layers"],
+        head_dim=head_dim,
+        norm_epsilon=config.get("rms_norm_eps", 1e-6),
+        tied_embeddings=config.get("tie_word_embeddings", False),
+        rope_frequencies=tuple(_rope_frequencies(rope, head_dim).tolist()),
+    )
 
 
-def _path(name: str, layer: int) -> str:
-    """Returns what safetensors files call a layer's `q_proj.weight`, for example."""
+def _require(key: str, value: Any, supported: list[Any]) -> None:
+    if value not in supported:
+        raise UserError(
+            f"This model has {key} = {value}; the decoder supports "
+            f"{' or '.join(map(str, supported))}. Use a plain Llama or Qwen2 model."
+        )
+
+
+def _rope_frequencies(rope: dict[str, Any], head_dim: int) -> np.ndarray:
+    frequencies = rope["rope_theta"] ** -(np.arange(0, head_dim, 2) / head_dim)
+    if rope["rope_type"] == "default":
+        return frequencies
+    # Llama 3 divides the low frequencies by `factor`, keeps the high ones, and blends between.
+    cycles_in_context = rope["original_max_position_embeddings"] * frequencies / (2 * np.pi)
+    band = [rope["low_freq_factor"], rope["high_freq_factor"]]
+    return frequencies * np.interp(cycles_in_context, band, [1 / rope["factor"], 1])
+
+
+def _add_lora(
+    model: Decoder, rank: int, scale: float, seed: int, place: Callable[[np.ndarray], jax.Array]
+) -> None:
+    rng = np.random.default_rng(seed)
+    for name in PROJECTIONS:
+        projection = model.layers.projections[name]
+        layers, outputs, inputs = projection.weight.shape
+        lora_a = rng.uniform(-1, 1, (layers, rank, inputs)) / np.sqrt(inputs)
+        lora_b = np.zeros((layers, rank, outputs), np.float32)
+        projection.add_lora(place(lora_a.astype(np.float32)), place(lora_b), scale)
+
+
+def _tensor_name(name: str, layer: int) -> str:
+    """Returns what safetensors files call one layer's weight.
+
+    >>> _tensor_name("q_proj.weight", 3)
+    'model.layers.3.self_attn.q_proj.weight'
+    """
     part = name.split(".")[0]
-    parent = "" if part in NORMS else "self_attn." if part in PROJECTIONS[:4] else "mlp."
-    return f"model.layers.{layer}.{parent}{name}"
+    if part in NORMS:
+        return f"model.layers.{layer}.{name}"
+    parent = "self_attn" if part in ATTENTION_PROJECTIONS else "mlp"
+    return f"model.layers.{layer}.{parent}.{name}"
 
 
-def _stack(tensors: dict[str, np.ndarray], layers: int) -> dict[str, np.ndarray]:
-    weights = {f"{name}.weight": tensors[path] for name, path in _OUTER.items() if path in tensors}
-    biases = [f"{part}.bias" for part in PROJECTIONS if _path(f"{part}.bias", 0) in tensors]
-    for name in [f"{part}.weight" for part in NORMS + PROJECTIONS] + biases:
-        weights[name] = np.stack([tensors.pop(_path(name, layer)) for layer in range(layers)])
+def _stack_layers(tensors: dict[str, np.ndarray], num_layers: int) -> dict[str, np.ndarray]:
+    """Returns a file's tensors as `Decoder` takes them, each layer's stacked with the others'."""
+    weights = {
+        f"{name}.weight": tensors[path] for name, path in _OUTER_WEIGHTS.items() if path in tensors
+    }
+    names = [f"{part}.weight" for part in NORMS + PROJECTIONS]
+    names += [f"{part}.bias" for part in PROJECTIONS if _tensor_name(f"{part}.bias", 0) in tensors]
+    for name in names:
+        layers = [tensors.pop(_tensor_name(name, layer)) for layer in range(num_layers)]
+        weights[name] = np.stack(layers)
     return weights

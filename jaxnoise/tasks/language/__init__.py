@@ -1,1 +1,1 @@
-"""Fine-tuning a language model on responses that may be wrong."""
+"""Fine-tuning a language model on responses that may be wrong. `catalog.py` lists the tasks."""

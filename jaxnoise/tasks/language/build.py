@@ -1,4 +1,4 @@
-"""Builds the language task that a config describes."""
+"""Builds the fine-tuning run that a config describes."""
 
 import functools
 from pathlib import Path
@@ -9,115 +9,122 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxnoise import mesh
-from jaxnoise.data.language import extraction, sources
-from jaxnoise.data.language.examples import Corpus, Example
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub, language
 from jaxnoise.tasks import settings
 from jaxnoise.tasks.language import splits
-from jaxnoise.tasks.language.exam import Exam
-from jaxnoise.tasks.language.noise import apply_noise
-from jaxnoise.tasks.language.objective import TokenObjective
-from jaxnoise.tasks.language.sequences import Feed, Sequences
-from jaxnoise.tasks.language.targets import TARGETS, Target
-from jaxnoise.tasks.language.task import FineTuning
+from jaxnoise.tasks.language.batches import PackedLoader, Sequences
+from jaxnoise.tasks.language.catalog import TASKS, TaskSpec
+from jaxnoise.tasks.language.evaluation import HELD_OUT, Evaluator
+from jaxnoise.tasks.language.sources import Corpus, DataOptions, Example
+from jaxnoise.tasks.language.task import FineTuning, TokenObjective
 
 
 def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
     """Returns the task, and the lines that introduce the run. `load` is not for text."""
+    _check(config)
     options = config.language
-    if (target := TARGETS.get(options.task)) is None:
-        raise UserError(
-            f"language.task cannot be {options.task!r}. Use one of: {', '.join(TARGETS)}."
-        )
-    if settings.is_auto(config.loss):
-        raise UserError("loss=auto is for classifiers. Name a loss, such as 'vce(a=0.5)'.")
-    if not config.epochs:
-        raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
-    settings.check_loss(config.loss)
-    corpus, lines = splits.usable(_read(config), target)
-    train, validation, tests, noise_rate = _divide(corpus, target, config)
+    spec = TASKS[options.task]
+    clean, messages = splits.drop_unusable(spec.load(_data_options(config)), spec)
+    corpus, noise_rate = _split_and_corrupt(clean, spec, config)
 
     folder = hub.locate(config.model.name)
     chat = language.Chat(folder, options.system)
-    learnt = _feed("training", train, chat, config)
-    held_out = _feed("validation", validation, chat, config)
-    sequences = learnt.sequences
-    lines += _cuts("training", sequences, options.max_length)
-    lines += _cuts("validation", held_out.sequences, options.max_length)
-    model = _model(folder, config)
-    frequencies = sequences.frequencies(len(model.head))
-    facts = {
-        "noise_rate": noise_rate,
-        "train_size": len(sequences),
-        "target_tokens": int(frequencies.sum()),
-        "truncated_targets": sequences.truncated,
-        "dropped_targets": sequences.dropped,
-    }
-    task = FineTuning(
-        model,
-        TokenObjective(settings.build_loss(config.loss, frequencies)),
-        learnt,
-        held_out if validation else None,
-        Exam(tests, target, chat, options.max_length, options.max_new_tokens),
-        facts,
-        functools.partial(language.export, folder=folder) if options.export else None,
-    )
-    method = f"LoRA of rank {options.lora_rank}" if options.lora_rank else "all weights"
-    opening = (
-        f"Fine-tuning {config.model.name} ({method}) with {config.loss} on {task.size:,} examples, "
-        f"{facts['target_tokens']:,} response tokens."
-    )
+    train = _loader("training", corpus.train, chat, config)
+    validation = _loader("validation", corpus.validation, chat, config)
+    messages += _describe_truncation("training", train.sequences, options.max_length)
+    messages += _describe_truncation("validation", validation.sequences, options.max_length)
     if noise_rate:
-        lines.append(f"Realized noise rate: {noise_rate:.2%} of responses are wrong")
-    return task, [opening, *lines]
+        messages.append(f"Realized noise rate: {noise_rate:.2%} of responses are wrong")
+
+    model = _load_model(folder, config)
+    frequencies = train.sequences.frequencies(len(model.head))
+    task = FineTuning(
+        model=model,
+        objective=TokenObjective(settings.build_loss(config.loss, frequencies)),
+        train=train,
+        validation=validation if corpus.validation else None,
+        evaluator=Evaluator(corpus.tests, spec, chat, options.max_length, options.max_new_tokens),
+        facts={
+            "noise_rate": noise_rate,
+            "train_size": len(train.sequences),
+            "target_tokens": int(frequencies.sum()),
+            "truncated_targets": train.sequences.truncated,
+            "dropped_targets": train.sequences.dropped,
+        },
+        export=functools.partial(language.export, folder=folder) if options.export else None,
+    )
+    trained = f"LoRA of rank {options.lora_rank}" if options.lora_rank else "all weights"
+    headline = (
+        f"Fine-tuning {config.model.name} ({trained}) with {config.loss} on {task.size:,} "
+        f"examples, {frequencies.sum():,} response tokens."
+    )
+    return task, [headline, *messages]
 
 
-def _read(config: ConfigDict) -> Corpus:
-    data, options = config.data, config.language
-    if options.task == "extraction":
-        if data.source or data.test_source:
-            raise UserError("The extraction task makes its own data. For a file, use `finetune`.")
-        return extraction.generate(fresh_tests=options.test_size)
-    own = sources.own(options.prompt_field, options.response_field)
-    return sources.load(sources.PUBLIC.get(options.task, own), data.source, data.test_source)
+def _check(config: ConfigDict) -> None:
+    """Refuses what it can before any data is read."""
+    if config.language.task not in TASKS:
+        raise UserError(
+            f"language.task cannot be {config.language.task!r}. Use one of: {', '.join(TASKS)}."
+        )
+    if settings.is_auto(config.loss):
+        raise UserError("loss=auto is for classifiers. Name a loss, such as 'vce(a=0.5)'.")
+    if config.method.strip() not in ("plain", "plain()"):
+        raise UserError("A method is for classifiers. Leave it out, and choose a loss instead.")
+    if not config.epochs:
+        raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
+    settings.check_loss(config.loss)
 
 
-def _divide(
-    corpus: Corpus, target: Target, config: ConfigDict
-) -> tuple[list[Example], list[Example], dict[str, list[Example]], float]:
-    """Returns noisy training and validation examples, the tests, and the share made wrong."""
-    size, options = config.data.train_size, config.language
-    settings.check_train_size(size, len(corpus.train))
-    # The paper takes MALLS's first examples. Other files may be sorted by response.
-    first = options.task == "malls"
-    train = corpus.train[: size or None] if first else splits.sample(corpus.train, size)
-    validation = corpus.validation
-    if not validation and (share := settings.validation_share(config, bool(corpus.tests))):
+def _data_options(config: ConfigDict) -> DataOptions:
+    return DataOptions(
+        source=config.data.source,
+        test_source=config.data.test_source,
+        prompt_field=config.language.prompt_field,
+        response_field=config.language.response_field,
+        test_size=config.language.test_size,
+    )
+
+
+def _split_and_corrupt(clean: Corpus, spec: TaskSpec, config: ConfigDict) -> tuple[Corpus, float]:
+    """Returns the run's splits, and the share of its training responses that were made wrong."""
+    size = config.data.train_size or len(clean.train)
+    settings.check_train_size(size, len(clean.train))
+    # A sample is the default because files are often sorted by response.
+    train = clean.train[:size] if spec.train_on_first else splits.sample(clean.train, size)
+
+    validation = clean.validation
+    share = settings.validation_share(config, has_tests=bool(clean.tests))
+    if share and not validation:
         train, validation = splits.hold_out(train, share, config.seed)
-    clean, known = train + validation, sorted({e.response for e in corpus.train + validation})
-    responses = apply_noise(config.noise, clean, target, known, config.seed)
-    given = [e._replace(response=text) for e, text in zip(clean, responses, strict=True)]
-    noisy, held_out = given[: len(train)], given[len(train) :]
-    noise_rate = float(np.mean([a != b for a, b in zip(train, noisy, strict=True)]))
-    tests = corpus.tests or {"held_out": held_out}
-    tests = {name: splits.sample(examples, options.test_size) for name, examples in tests.items()}
-    return noisy, held_out, tests, noise_rate
+
+    # Validation gets noise too: a model is never chosen on clean responses.
+    responses = sorted({example.response for example in clean.train + validation})
+    noisy = splits.apply_noise(config.noise, train + validation, spec, responses, config.seed)
+    noisy_train, noisy_validation = noisy[: len(train)], noisy[len(train) :]
+    changed = [before != after for before, after in zip(train, noisy_train, strict=True)]
+
+    tests = clean.tests or {HELD_OUT: noisy_validation}
+    tests = {name: splits.sample(tests[name], config.language.test_size) for name in tests}
+    return Corpus(noisy_train, noisy_validation, tests), float(np.mean(changed))
 
 
-def _feed(split: str, examples: list[Example], chat: language.Chat, config: ConfigDict) -> Feed:
-    prompts, responses = [e.prompt for e in examples], [e.response for e in examples]
-    sequences = Sequences.encode(chat, prompts, responses, config.language.max_length)
+def _loader(
+    split: str, examples: list[Example], chat: language.Chat, config: ConfigDict
+) -> PackedLoader:
+    max_length = config.language.max_length
+    sequences = Sequences.encode(chat, examples, max_length)
     if examples and not len(sequences):
         raise UserError(
             f"No response token is left: all {len(examples):,} {split} prompts fill "
-            f"language.max_length = {config.language.max_length}. Raise it."
+            f"language.max_length = {max_length}. Raise it."
         )
     rows = mesh.size() * config.microbatches
-    return Feed(sequences, config.batch_size, rows, config.seed, config.epochs)
+    return PackedLoader(sequences, config.batch_size, rows, config.seed, config.epochs)
 
 
-def _cuts(split: str, sequences: Sequences, max_length: int) -> list[str]:
+def _describe_truncation(split: str, sequences: Sequences, max_length: int) -> list[str]:
     if not (sequences.truncated or sequences.dropped):
         return []
     return [
@@ -126,7 +133,7 @@ def _cuts(split: str, sequences: Sequences, max_length: int) -> list[str]:
     ]
 
 
-def _model(folder: Path, config: ConfigDict) -> language.Decoder:
+def _load_model(folder: Path, config: ConfigDict) -> language.Decoder:
     return language.load(
         folder,
         lora_rank=config.language.lora_rank,

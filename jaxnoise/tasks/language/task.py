@@ -1,4 +1,4 @@
-"""The language task: its batches and its metrics."""
+"""Fine-tuning as the training loop sees it: the objective, the batches and the metrics."""
 
 import dataclasses
 import functools
@@ -6,17 +6,47 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from flax import nnx
+from flax import nnx, struct
 
 from jaxnoise import losses, mesh
 from jaxnoise.data import batching
 from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Adapter, Decoder
-from jaxnoise.tasks.language.exam import Exam
-from jaxnoise.tasks.language.objective import TokenObjective
-from jaxnoise.tasks.language.sequences import Feed
-from jaxnoise.training.task import Arrays, Results
+from jaxnoise.models.language.packing import Packed
+from jaxnoise.tasks.language.batches import IGNORED, PackedLoader
+from jaxnoise.tasks.language.evaluation import Evaluator
+from jaxnoise.training.task import Arrays, Results, StepInfo
+
+
+@struct.dataclass
+class TokenObjective:
+    """What the step minimizes: a loss over the tokens of the responses. It has no state."""
+
+    loss: losses.Loss
+
+    def init(self, weights: Tree) -> dict[str, Tree]:
+        return {}
+
+    def count(self, batch: Arrays) -> jax.Array:
+        return jnp.sum(batch["labels"] != IGNORED, dtype=jnp.float32)
+
+    def __call__(
+        self, state: Tree, model: Decoder, batch: Arrays, info: StepInfo
+    ) -> tuple[jax.Array, Tree]:
+        return self.total(model, batch), None
+
+    def update(
+        self, state: Tree, batch: Arrays, outputs: Tree, weights: Tree, info: StepInfo
+    ) -> dict[str, Tree]:
+        return state
+
+    def total(self, model: Decoder, batch: Arrays) -> jax.Array:
+        """Returns the loss summed over the batch's response tokens."""
+        hidden = model(Packed(*(batch[field] for field in Packed._fields)))
+        labels = batch["labels"]
+        return losses.linear_head(self.loss, hidden, model.head, labels, where=labels != IGNORED)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,22 +58,23 @@ class FineTuning:
       objective: The loss to minimize.
       train: The given, possibly wrong, responses to learn.
       validation: Given responses that are held out, if any.
-      exam: The tests. They are taken once, at the end: generating costs more than an epoch may.
+      evaluator: Scores the tests. It runs only at the end, because generation is slow.
       facts: What the summary says about the data.
       export: Gives the files of the trained model, if they are wanted.
     """
 
     model: Decoder
     objective: TokenObjective
-    train: Feed
-    validation: Feed | None
-    exam: Exam
+    train: PackedLoader
+    validation: PackedLoader | None
+    evaluator: Evaluator
     facts: dict[str, Any]
     export: Callable[[Decoder], dict[str, bytes]] | None
 
     @property
     def trainable(self) -> nnx.filterlib.Filter:
-        return Adapter if jax.tree.leaves(nnx.state(self.model, Adapter)) else nnx.Param
+        has_adapters = bool(jax.tree.leaves(nnx.state(self.model, Adapter)))
+        return Adapter if has_adapters else nnx.Param
 
     @property
     def size(self) -> int:
@@ -61,18 +92,23 @@ class FineTuning:
         """Returns the share of held-out response tokens that are the model's first choice."""
         if self.validation is None:
             return {}
-        parts, batches = nnx.split(model), map(mesh.shard_batch, self.validation.batches(0))
-        hits, count = np.sum([jax.device_get(_hits(*parts, batch)) for batch in batches], axis=0)
-        return {"validation_accuracy": float(hits / count)}
+        graph, weights = nnx.split(model)
+        counts = [
+            jax.device_get(_count_correct(graph, weights, mesh.shard_batch(batch)))
+            for batch in self.validation.batches(epoch=0)
+        ]
+        correct, total = np.sum(counts, axis=0)
+        return {"validation_accuracy": float(correct / total)}
 
     def finish(self, model: Decoder, state: Tree) -> Results:
-        result = self.exam.take(model)
-        exported = self.export(model) if self.export else {}
-        files = {**result.files, **{f"model/{name}": content for name, content in exported.items()}}
-        return Results(self.facts | result.summary, files, result.lines)
+        tested = self.evaluator.evaluate(model)
+        files = dict(tested.files)
+        if self.export:
+            files |= {f"model/{name}": content for name, content in self.export(model).items()}
+        return Results(self.facts | tested.summary, files, tested.lines)
 
 
-class _FirstChoice(losses.Loss):
+class _IsCorrect(losses.Loss):
     """1 where the label is the likeliest token. As a `Loss`, it needs no full logits either."""
 
     def per_label(self, labels: Any, prediction: Any) -> jax.Array:
@@ -81,6 +117,7 @@ class _FirstChoice(losses.Loss):
 
 
 @functools.partial(jax.jit, static_argnames="graph")
-def _hits(graph: nnx.GraphDef, state: Tree, batch: Arrays) -> tuple[jax.Array, jax.Array]:
-    objective = TokenObjective(_FirstChoice())
-    return objective.total(nnx.merge(graph, state), batch), objective.count(batch)
+def _count_correct(graph: nnx.GraphDef, weights: Tree, batch: Arrays) -> Tree:
+    """Returns how many response tokens the model predicts, and how many there are."""
+    objective = TokenObjective(_IsCorrect())
+    return objective.total(nnx.merge(graph, weights), batch), objective.count(batch)

@@ -1,1 +1,0 @@
-"""Prompts and responses: a user's JSON Lines, and the data sets of the language experiments."""
