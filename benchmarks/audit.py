@@ -29,10 +29,11 @@ from benchmarks.audit_data import cifar10_features
 from jaxnoise import config as configs
 from jaxnoise import mesh
 from jaxnoise.data import sources, tables
+from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.classification.task import Classification
 from jaxnoise.train import train
-from jaxnoise.training import fitting
+from jaxnoise.training import loop
 from jaxnoise.training.folder import RunFolder
 
 HOME = Path("runs/audit")
@@ -96,13 +97,18 @@ def fit_plain(task: Classification, config: ConfigDict, rows: np.ndarray, seed: 
     dataset = dataclasses.replace(task.dataset, tests={})
     part = dataclasses.replace(task, dataset=dataset, train_rows=rows, seed=seed)
     with tempfile.TemporaryDirectory() as folder:
-        trained = fitting.fit(part, config, RunFolder(folder))
+        trained = loop.fit(
+            part,
+            settings.build_optimizer(config, part.size),
+            RunFolder(folder),
+            settings.loop_options(config),
+        )
     return trained.model, len(trained.history) * -(-len(rows) // config.batch_size)
 
 
 def test_accuracy(task: Classification, model: object) -> float:
     test = task.dataset.tests["test"]
-    return float(np.mean(task.feed.predict(model, test.inputs) == test.labels))
+    return float(np.mean(task.pipeline.predict(model, test.inputs) == test.labels))
 
 
 def run_plain(task: Classification, config: ConfigDict, _: Path) -> dict[str, float]:
@@ -118,7 +124,7 @@ def run_cleanlab(task: Classification, config: ConfigDict, _: Path) -> dict[str,
     folds = StratifiedKFold(5, shuffle=True, random_state=task.seed).split(task.given, task.given)
     for number, (seen, unseen) in enumerate(folds, 1):
         model, taken = fit_plain(task, config, seen, task.seed + number)
-        logits = np.concatenate(list(task.feed.apply(model, task.dataset.train.inputs, unseen)))
+        logits = np.concatenate(list(task.pipeline.apply(model, task.dataset.train.inputs, unseen)))
         probabilities[unseen], steps = softmax(logits, axis=1), steps + taken
     flagged = find_label_issues(task.given, probabilities, n_jobs=1)
     model, taken = fit_plain(task, config, np.flatnonzero(~flagged), task.seed)

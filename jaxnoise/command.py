@@ -12,8 +12,14 @@ from jaxnoise.errors import Interrupted, UserError
 class Parser(argparse.ArgumentParser):
     """An argument parser with one-line errors and `--config.KEY=VALUE` overrides."""
 
-    def __init__(self, module: str, description: str | None) -> None:
-        super().__init__(f"python -m {module}", description=description, allow_abbrev=False)
+    def __init__(self, module: str, description: str | None, epilog: str = "") -> None:
+        super().__init__(
+            f"python -m {module}",
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")

@@ -5,7 +5,7 @@ import math
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
@@ -13,75 +13,94 @@ from jaxnoise.errors import UserError, gist
 
 type Settings = ConfigDict | Mapping[str, Any]
 
-# docs/training.md explains each key. A default also fixes its key's type.
-DEFAULTS: dict[str, Any] = {
-    "name": "run",
-    "note": "",
-    "task": "classification",
-    "seed": 0,
-    "epochs": 20,
-    "batch_size": 128,
-    "microbatches": 1,
-    "loss": "cross_entropy()",
-    "method": "plain()",
-    "noise": "none()",
-    "select": "last",
-    "patience": 0,
-    "shard_parameters": False,
-    "checkpoint_minutes": 5.0,
-    "report": True,
-    "data.source": "",
-    "data.test_source": "",
-    "data.label_column": "label",
-    "data.test_label_column": "",
-    "data.id_column": "",
-    "data.ignore_columns": "",
-    "data.keep_columns": "",
-    "data.text_model": "",
-    "data.train_size": 0,
-    "data.validation_share": 0.0,
-    "data.augment": "none",
-    "data.image_size": 0,
-    "data.mean": (),
-    "data.std": (),
-    "model.name": "cnn4",
-    "model.dtype": "float32",
-    "language.task": "own",
-    "language.prompt_field": "prompt",
-    "language.response_field": "response",
-    "language.system": "",
-    "language.max_length": 1024,
-    "language.max_new_tokens": 256,
-    "language.test_size": 0,
-    "language.lora_rank": 0,
-    "language.lora_alpha": 16.0,
-    "language.remat_above_gib": 2.0,
-    "language.export": True,
-    "optimizer.name": "sgd",
-    "optimizer.learning_rate": 0.01,
-    "optimizer.momentum": 0.9,
-    "optimizer.nesterov": False,
-    "optimizer.schedule": "cosine",
-    "optimizer.warmup_epochs": 0.0,
-    "optimizer.decay_rate": 0.1,
-    "optimizer.decay_epochs": 1,
-    "optimizer.clip": 5.0,
-    "optimizer.l1": 0.0,
-    "optimizer.l2": 0.0,
-}
 
-_CHOICES = {
-    "task": ("classification", "language"),
-    "select": ("last", "validation"),
-    "model.dtype": ("float32", "bfloat16"),
-    "optimizer.name": ("sgd", "adam", "adamw"),
-    "optimizer.schedule": ("cosine", "step", "linear", "constant"),
+class Setting(NamedTuple):
+    """A key of the config. Its default also fixes its type.
+
+    Attributes:
+      default: Its value where no config gives one.
+      meaning: Its line in `train --help`.
+      choices: The only values that it takes, if they are few.
+      low: The least value of a number.
+      high: What a number must stay below.
+    """
+
+    default: Any
+    meaning: str
+    choices: tuple[str, ...] = ()
+    low: int = 0
+    high: float = math.inf
+
+
+SETTINGS = {
+    "name": Setting("run", "The run folder is runs/NAME unless --workdir is given"),
+    "note": Setting("", "A line that the run prints"),
+    "task": Setting("classification", "What to learn", ("classification", "language")),
+    "seed": Setting(0, "Decides the noise, initial weights, splits, order and augmentation"),
+    "epochs": Setting(20, "Passes over the training data; 0 picks a number for its size"),
+    "batch_size": Setting(128, "Examples per step, over all devices", low=1),
+    "microbatches": Setting(1, "Accumulate each gradient over this many parts", low=1),
+    "loss": Setting("cross_entropy()", "A loss, such as '5*nce()+vce(a=0.4)', or auto"),
+    "method": Setting("plain()", "A way to train that needs more than a loss"),
+    "noise": Setting("none()", "Noise to put on the labels, such as 'symmetric(rate=0.4)'"),
+    "select": Setting("last", "The epoch to keep", ("last", "validation")),
+    "patience": Setting(0, "Stop after this many epochs with no better validation; 0 never"),
+    "shard_parameters": Setting(False, "Split parameters and optimizer state across devices"),
+    "checkpoint_minutes": Setting(5.0, "Time between checkpoints"),
+    "report": Setting(True, "Write report.html"),
+    "data.source": Setting("", "A table, an .npz file, a folder of images or a TFDS name"),
+    "data.test_source": Setting("", "Other data to test on"),
+    "data.label_column": Setting("label", "A table's column of classes"),
+    "data.test_label_column": Setting("", "The test table's, if it has another name"),
+    "data.id_column": Setting("", "The column by which results name a row"),
+    "data.ignore_columns": Setting("", "Columns that must not be features, parted by commas"),
+    "data.keep_columns": Setting("", "Columns to use though they look like ids, dates or leaks"),
+    "data.text_model": Setting("", "A pretrained encoder for text columns"),
+    "data.train_size": Setting(0, "Train on a fixed sample of this many examples; 0 for all"),
+    "data.validation_share": Setting(0.0, "The share of the training data to hold out", high=1),
+    "data.augment": Setting("none", "Random changes to images, such as crop_flip"),
+    "data.image_size": Setting(0, "The side to cut images to; 0 takes it from the images"),
+    "data.mean": Setting((), "The mean of each channel, if not the measured one"),
+    "data.std": Setting((), "The deviation of each channel, if not the measured one"),
+    "model.name": Setting("cnn4", "A network, such as cnn8 or resnet34, or a language model"),
+    "model.dtype": Setting("float32", "The type to compute in", ("float32", "bfloat16")),
+    "language.task": Setting("own", "Your own records, or a task of the paper"),
+    "language.prompt_field": Setting("prompt", "The field of a record that holds its prompt"),
+    "language.response_field": Setting("response", "The field that holds its response"),
+    "language.system": Setting("", "A system prompt in place of the template's own"),
+    "language.max_length": Setting(1024, "Tokens of prompt and response together", low=1),
+    "language.max_new_tokens": Setting(256, "The longest generated response", low=1),
+    "language.test_size": Setting(0, "Generate for this many test examples; 0 for all"),
+    "language.lora_rank": Setting(0, "The rank of the LoRA adapters; 0 trains all weights"),
+    "language.lora_alpha": Setting(16.0, "Adapters are scaled by alpha / rank"),
+    "language.remat_above_gib": Setting(2.0, "Recompute activations that would take more memory"),
+    "language.export": Setting(True, "Write the trained model"),
+    "optimizer.name": Setting("sgd", "sgd, adam, adamw, or a factory such as optax.lion"),
+    "optimizer.learning_rate": Setting(0.01, "The peak of the schedule"),
+    "optimizer.momentum": Setting(0.9, "SGD's momentum, or Adam's first beta", high=1),
+    "optimizer.nesterov": Setting(False, "Use Nesterov's momentum"),
+    "optimizer.schedule": Setting(
+        "cosine", "How the learning rate decays", ("cosine", "step", "linear", "constant")
+    ),
+    "optimizer.warmup_epochs": Setting(0.0, "The length of a linear ramp at the start"),
+    "optimizer.decay_rate": Setting(0.1, "What the step schedule multiplies the rate by"),
+    "optimizer.decay_epochs": Setting(1, "How many epochs it waits in between", low=1),
+    "optimizer.clip": Setting(5.0, "The largest global gradient norm; 0 does not clip"),
+    "optimizer.l1": Setting(0.0, "The weight of the L1 penalty"),
+    "optimizer.l2": Setting(0.0, "The weight of the L2 penalty; adamw's decoupled decay"),
 }
-# Every number is at least 0. These are at least 1, and those stay below a limit.
-_COUNTS = {"batch_size", "microbatches", "optimizer.decay_epochs"}
-_COUNTS |= {"language.max_length", "language.max_new_tokens"}
-_LIMITS = {"data.validation_share": 1, "optimizer.momentum": 1}
+DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
+
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", tuple: "numbers"}
+
+
+def describe() -> str:
+    """Returns a line for each setting, with its default and its meaning."""
+    lines = []
+    for key, (default, meaning, choices, *_) in SETTINGS.items():
+        values = f": {', '.join(choices)}" if choices else ""
+        lines.append(f"  {f'{key}={default}':31} {meaning}{values}")
+    return "\n".join(lines)
 
 
 def default() -> ConfigDict:
@@ -146,16 +165,18 @@ def _checked(key: str, value: Any) -> Any:
     if key not in DEFAULTS:
         close = difflib.get_close_matches(key, DEFAULTS, n=1)
         close = [known for known in DEFAULTS if known.endswith(f".{key}")] or close
-        remedy = f"Did you mean {close[0]}?" if close else "docs/training.md lists the keys."
+        remedy = f"Did you mean {close[0]}?" if close else "train --help lists the keys."
         raise UserError(f"Unknown config key {key!r}. {remedy}")
     kind = type(DEFAULTS[key])
     try:
         converted = _convert(value, kind)
     except (ValueError, TypeError, KeyError) as error:
         raise UserError(f"{key} takes {_KINDS.get(kind, 'text')}, not {value!r}.") from error
-    if key in _CHOICES and converted not in _CHOICES[key]:
-        raise UserError(f"{key} cannot be {value!r}. Use one of: {', '.join(_CHOICES[key])}.")
-    low, high = int(key in _COUNTS), _LIMITS.get(key, 2**31 if kind is int else math.inf)
+    _, _, choices, low, high = SETTINGS[key]
+    if choices and converted not in choices:
+        raise UserError(f"{key} cannot be {value!r}. Use one of: {', '.join(choices)}.")
+    if kind is int:
+        high = min(high, 2**31)  # JAX counts in 32 bits.
     if kind in (int, float) and not low <= converted < high:
         raise UserError(f"{key} cannot be {value}. Use a number from {low} to below {high}.")
     if kind is tuple and not all(map(math.isfinite, converted)):
@@ -164,7 +185,7 @@ def _checked(key: str, value: Any) -> Any:
 
 
 def _convert(value: Any, kind: type) -> Any:
-    """Gives a Python value, or its spelling on a command line, the type `kind`."""
+    """Gives a Python value, or its text on a command line, the type `kind`."""
     if kind is bool:
         return {"true": True, "1": True, "false": False, "0": False}[str(value).lower()]
     if kind is tuple:

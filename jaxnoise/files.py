@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import filelock
+import numpy as np
 from etils import epath
 
 from jaxnoise.errors import UserError
@@ -61,6 +62,13 @@ def lock(folder: epath.Path, *, wait: bool) -> Iterator[None]:
         except OSError as error:
             raise UserError(f"Cannot use {folder}: {error}. Give another --workdir.") from error
         yield
+
+
+def to_npz(**arrays: np.ndarray) -> bytes:
+    """Returns the contents of an .npz file, with no pickle in it."""
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]], separator: str = ",") -> str:

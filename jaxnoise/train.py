@@ -1,5 +1,6 @@
 """Trains one model. The same command resumes it. Override any setting with --config.KEY=VALUE."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,10 +15,11 @@ from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
 from jaxnoise.reports import metrics
+from jaxnoise.tasks import settings as shared
 from jaxnoise.tasks.classification import auto
 from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.language import build as language
-from jaxnoise.training import checkpoints, cluster, fitting, loop
+from jaxnoise.training import checkpoints, cluster, loop
 from jaxnoise.training.folder import Fingerprints, RunFolder
 from jaxnoise.training.progress import say
 from jaxnoise.training.task import Task
@@ -59,7 +61,7 @@ def train(
                     say(line)
                 if auto.wanted(config):
                     task, config = auto.plan(task, config, folder)
-                summary = _finish(task, fitting.fit(task, config, folder), config, folder)
+                summary = _fit(task, config, folder)
     for line in [*_headlines(summary, config.task), f"Results are in {folder.path}"]:
         say(line)
     return summary
@@ -79,6 +81,7 @@ def check(
 
 def _build(config: ConfigDict, load: Callable[..., Any]) -> tuple[Any, list[str]]:
     _check_batch(config.batch_size, config.microbatches)
+    shared.check_optimizer(config.optimizer)
     return TASKS[config.task](config, load)
 
 
@@ -92,22 +95,23 @@ def _check_batch(batch_size: int, microbatches: int) -> None:
     if batch_size % parts:
         raise UserError(
             f"A batch of {batch_size} does not split over {mesh.size()} devices and {microbatches} "
-            f"microbatches. Use --config.batch_size={-(-batch_size // parts) * parts}."
+            f"microbatches. Use --config.batch_size={math.ceil(batch_size / parts) * parts}."
         )
 
 
-def _finish(
-    task: Task, trained: loop.Trained, config: ConfigDict, folder: RunFolder
-) -> dict[str, Any]:
-    outcome = task.finish(trained.model, trained.state)
-    summary = {**trained.metrics, "selected_on": config.select, **outcome.summary}
-    for name, content in outcome.files.items():
+def _fit(task: Task, config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
+    """Trains the task, and writes its results. The summary goes last, as it marks the end."""
+    optimizer = shared.build_optimizer(config, task.size)
+    trained = loop.fit(task, optimizer, folder, shared.loop_options(config))
+    results = task.finish(trained.model, trained.state)
+    summary = {**trained.metrics, "selected_on": config.select, **results.summary}
+    for name, content in results.files.items():
         folder.write(name, content)
     if config.report and jax.process_index() == 0:
         folder.write("report.html", reports.run_page(folder, summary))
     folder.write_json("summary.json", summary)
     mesh.barrier()
-    for line in outcome.lines:
+    for line in results.lines:
         say(line)
     return summary
 
@@ -120,7 +124,8 @@ def _headlines(summary: dict[str, Any], task: str) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = command.Parser("jaxnoise.train", __doc__)
+    keys = f"settings, with their defaults where the config gives none:\n{configs.describe()}"
+    parser = command.Parser("jaxnoise.train", __doc__, keys)
     parser.add_argument(
         "--config", required=True, help=f"a file, or {', '.join(configs.shipped())}"
     )

@@ -22,7 +22,7 @@ def test_text_takes_the_type_of_the_default():
         ("batch_size", 0, "from 1"),
         ("optimizer.l2", "nan", "cannot be nan"),
         ("data.mean", "0.5,nan,0.5", "finite numbers"),
-        ("optimizer.name", "lion", "sgd, adam, adamw"),
+        ("select", "best", "last, validation"),
         ("report", "maybe", "true or false"),
         ("loss", None, "takes text"),
     ],

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jaxnoise.config import DEFAULTS
 from jaxnoise.train import main
 
 ROOT = Path(__file__).parents[1]
@@ -39,6 +40,13 @@ def test_bad_input_stops_early_and_briefly(arguments, message, tmp_path, monkeyp
         main(["--config", "quickstart", *arguments])
     assert len(stop.value.code.splitlines()) <= 2
     assert not (tmp_path / "runs").exists()
+
+
+def test_help_lists_every_setting(capsys):
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    printed = capsys.readouterr().out
+    assert [key for key, value in DEFAULTS.items() if f"  {key}={value} " not in printed] == []
 
 
 def quickstart(folder, *arguments, **environment):

@@ -1,5 +1,6 @@
 """Which rows make up each batch."""
 
+import math
 import zlib
 
 import numpy as np
@@ -15,7 +16,7 @@ def in_batches(rows: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarra
     >>> rows.tolist(), weights.tolist()
     ([[0, 1], [2, 0]], [[1.0, 1.0], [1.0, 0.0]])
     """
-    shape = (-(-len(rows) // batch_size), batch_size)
+    shape = (math.ceil(len(rows) / batch_size), batch_size)
     weights = np.arange(shape[0] * batch_size).reshape(shape) < len(rows)
     return np.resize(rows, shape).astype(np.int32), weights.astype(np.float32)
 

@@ -1,5 +1,6 @@
-"""The settings that every task reads in the same way: the loss, and the sizes of the splits."""
+"""The settings that every task reads in the same way: the loss, the splits and the optimizer."""
 
+import math
 import re
 
 import jax
@@ -7,9 +8,14 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxnoise import expressions, losses
+from jaxnoise.config import DEFAULTS
 from jaxnoise.errors import UserError
+from jaxnoise.training import loop
+from jaxnoise.training.optimizer import BUILT_IN, Optimizer, from_factory
 
 _DEFAULT_VALIDATION_SHARE = 0.1
+_USUAL_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20, 6, 200
+_FEWEST_STEPS, _MOST_STEPS = 1000, 40_000
 
 
 def is_auto(expression: str) -> bool:
@@ -54,3 +60,40 @@ def validation_share(config: ConfigDict, has_tests: bool) -> float:
 def check_train_size(wanted: int, available: int) -> None:
     if wanted > available:
         raise UserError(f"data.train_size is {wanted:,}, but there are only {available:,}.")
+
+
+def check_optimizer(optimizer: ConfigDict) -> None:
+    """Refuses a mistyped optimizer, and settings that a factory of optax's would never see."""
+    if optimizer.name in BUILT_IN:
+        return
+    from_factory(optimizer.name, optimizer.learning_rate)
+    for key in ("momentum", "nesterov"):
+        if optimizer[key] != DEFAULTS[f"optimizer.{key}"]:
+            raise UserError(
+                f"optimizer.{key} does not reach {optimizer.name}. Give it as an argument there."
+            )
+
+
+def build_optimizer(config: ConfigDict, size: int) -> Optimizer:
+    """Returns the optimizer and its schedule, for a training set of this size."""
+    steps_per_epoch = math.ceil(size / config.batch_size)
+    epochs = config.epochs or _default_epochs(steps_per_epoch)
+    return Optimizer(**config.optimizer, epochs=epochs, steps_per_epoch=steps_per_epoch)
+
+
+def _default_epochs(steps_per_epoch: int) -> int:
+    """Small data gets more epochs than usual, to reach enough steps; large data gets fewer."""
+    epochs = max(_USUAL_EPOCHS, _FEWEST_STEPS // steps_per_epoch)
+    epochs = min(epochs, _MOST_STEPS // steps_per_epoch, _MOST_EPOCHS)
+    return max(epochs, _FEWEST_EPOCHS)
+
+
+def loop_options(config: ConfigDict) -> loop.Options:
+    return loop.Options(
+        seed=config.seed,
+        microbatches=config.microbatches,
+        sharded=config.shard_parameters,
+        checkpoint_minutes=config.checkpoint_minutes,
+        keep_best=config.select == "validation",
+        patience=config.patience,
+    )

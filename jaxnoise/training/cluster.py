@@ -1,5 +1,6 @@
 """Joins the other processes of a run, only when the environment says that there are some."""
 
+import math
 import os
 from typing import Any
 
@@ -54,6 +55,6 @@ def _slurm_gpus() -> list[int] | None:
     if not visible or "SLURM_LOCALID" not in env or "JAX_LOCAL_DEVICE_IDS" in env:
         return None
     gpus = list(range(len(visible.split(","))))
-    tasks = -(-int(env["SLURM_NTASKS"]) // int(env.get("SLURM_STEP_NUM_NODES", 1)))
+    tasks = math.ceil(int(env["SLURM_NTASKS"]) / int(env.get("SLURM_STEP_NUM_NODES", 1)))
     # With fewer GPUs than tasks in sight, Slurm has already bound these to this task.
     return gpus if len(gpus) < tasks else gpus[int(env["SLURM_LOCALID"]) :: tasks]

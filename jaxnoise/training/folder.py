@@ -133,7 +133,7 @@ def _changed_inputs(record: dict[str, Any], fingerprints: Fingerprints) -> list[
     return [
         cause
         for cause, (key, value) in zip(causes, fingerprints._asdict().items(), strict=True)
-        if record.get(key, value) != value  # Release 0.1.0 recorded the data alone.
+        if record.get(key, value) != value  # A run of format 1 may have recorded its data alone.
     ]
 
 

@@ -1,7 +1,9 @@
 """The one training loop."""
 
+import contextlib
 import dataclasses
 import time
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import jax
@@ -9,21 +11,50 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxnoise import mesh
-from jaxnoise.errors import Interrupted, UserError
+from jaxnoise.errors import Interrupted, UserError, gist
 from jaxnoise.mesh import Tree
 from jaxnoise.training.checkpoints import Checkpoints
 from jaxnoise.training.folder import RunFolder
+from jaxnoise.training.optimizer import Optimizer
 from jaxnoise.training.progress import Progress, say
-from jaxnoise.training.requests import Request, Requests
-from jaxnoise.training.step import Constants, TrainState, train_step
+from jaxnoise.training.signals import Action, Signals
+from jaxnoise.training.step import Constants, TrainState, create, train_step
 from jaxnoise.training.task import Task
 
 History = list[dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
+class Options:
+    """How the loop runs.
+
+    Attributes:
+      seed: Decides the draws inside the step, such as the augmentation.
+      microbatches: Accumulate each gradient over this many parts of the batch.
+      sharded: Split the parameters and the optimizer's state across devices.
+      checkpoint_minutes: The time between checkpoints.
+      keep_best: Return the epoch that is best on validation data, not the last.
+      patience: If not 0, stop after this many epochs without a better one.
+    """
+
+    seed: int = 0
+    microbatches: int = 1
+    sharded: bool = False
+    checkpoint_minutes: float = 5.0
+    keep_best: bool = False
+    patience: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
 class Trained:
-    """The chosen model in evaluation mode, its epoch's metrics, and what the run gathered."""
+    """The result of `fit`.
+
+    Attributes:
+      model: The chosen epoch's model, in evaluation mode.
+      metrics: That epoch's metrics.
+      history: Every epoch's metrics.
+      state: The objective's state after the last step.
+    """
 
     model: Any
     metrics: dict[str, Any]
@@ -31,39 +62,39 @@ class Trained:
     state: Tree
 
 
-def fit(
-    task: Task,
-    constants: Constants,
-    state: TrainState,
-    folder: RunFolder,
-    *,
-    checkpoint_minutes: float,
-    keep_best: bool = False,
-    patience: int = 0,
-) -> Trained:
+def fit(task: Task, optimizer: Optimizer, folder: RunFolder, options: Options) -> Trained:
     """Trains to the end, from the folder's newest checkpoint if it has one.
-
-    Args:
-      task: Gives the batches and the metrics.
-      constants: From `step.create`, like `state`.
-      state: The state before the first step.
-      folder: Takes the metrics and the checkpoints.
-      checkpoint_minutes: The time between checkpoints.
-      keep_best: Return the epoch that is best on validation data, not the last.
-      patience: If not 0, stop after this many epochs without a better one.
 
     Raises:
       Interrupted: A signal arrived, and the run has saved.
     """
-    with Checkpoints(folder.path / "checkpoints") as checkpoints:
-        loop = _Loop(task, constants, state, folder, checkpoints, Requests(checkpoint_minutes))
-        loop.best = jax.tree.map(jnp.copy, state.weights) if keep_best else None
+    key = jax.random.fold_in(jax.random.key(options.seed), 2)
+    with _explain_out_of_memory(options), Checkpoints(folder.path / "checkpoints") as checkpoints:
+        constants, state = create(
+            task, optimizer, key, microbatches=options.microbatches, sharded=options.sharded
+        )
+        signals = Signals(options.checkpoint_minutes)
+        loop = _Loop(task, constants, state, folder, checkpoints, signals)
+        loop.best = jax.tree.map(jnp.copy, state.weights) if options.keep_best else None
         loop.resume()
-        loop.run(patience)
+        loop.run(options.patience)
     state, history = loop.state, loop.history
     if loop.best is None:
         return Trained(loop.model(state.weights), history[-1], history, state.objective)
     return Trained(loop.model(loop.best), _best(history), history, state.objective)
+
+
+@contextlib.contextmanager
+def _explain_out_of_memory(options: Options) -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        raise UserError(
+            f"Training does not fit in memory ({gist(error)})\nWith another --workdir, raise "
+            f"--config.microbatches from {options.microbatches}, or lower --config.batch_size."
+        ) from error
 
 
 @dataclasses.dataclass
@@ -73,12 +104,12 @@ class _Loop:
     state: TrainState
     folder: RunFolder
     checkpoints: Checkpoints
-    requests: Requests
+    signals: Signals
     history: History = dataclasses.field(default_factory=list)
     step: int = 0
     best: Tree = None  # The weights of the best epoch so far, where one is being chosen.
-    # The last step's number, finiteness and request. Reading them a step late keeps devices busy.
-    unread: tuple[int, Any, Any] = (0, True, Request.NONE)
+    # The last step's number, finiteness and action. Reading them a step late keeps devices busy.
+    unread: tuple[int, Any, Any] = (0, True, Action.CONTINUE)
 
     def __post_init__(self) -> None:
         self.epochs = int(self.constants.optimizer.epochs)
@@ -108,12 +139,12 @@ class _Loop:
         if self._done(patience):
             return
         steps = self.epochs * self.steps_per_epoch
-        with self.requests, Progress(self.folder, self.step, steps, len(self.history)) as progress:
+        with self.signals, Progress(self.folder, self.step, steps, len(self.history)) as progress:
             while not self._done(patience):
                 self._epoch(progress)
-            self._obey(Request.SAVE)
+            self._act(Action.SAVE)
             # A signal in the last evaluation or save must not be lost: more fits may follow.
-            if int(self.requests.poll()) == Request.STOP:
+            if int(self.signals.poll()) == Action.STOP:
                 self._stop()
 
     def model(self, weights: Tree) -> Any:
@@ -133,43 +164,44 @@ class _Loop:
         }
 
     def _done(self, patience: int) -> bool:
-        done = len(self.history)
-        stale = patience and done and done - _best(self.history)["epoch"] >= patience
-        return bool(done >= self.epochs or stale)
+        finished = len(self.history)
+        if patience and finished and finished - _best(self.history)["epoch"] >= patience:
+            return True
+        return finished >= self.epochs
 
     def _epoch(self, progress: Progress) -> None:
         epoch, start = divmod(self.step, self.steps_per_epoch)
-        started, request = time.perf_counter(), Request.NONE
+        started, action = time.perf_counter(), Action.CONTINUE
         for batch in self.task.batches(epoch, start):
-            self._obey(request)
+            self._act(action)
             self.state, finite = train_step(self.constants, self.state, mesh.shard_batch(batch))
             self.step += 1
-            request = self._read()
-            self.unread = self.step, finite, self.requests.poll()
+            action = self._read_last_step()
+            self.unread = self.step, finite, self.signals.poll()
             progress.step(self.step)
-        request = max(request, self._read())
+        action = max(action, self._read_last_step())
         examples = self.task.size * (1 - start / self.steps_per_epoch)
         self._evaluate(examples / (time.perf_counter() - started))
         progress.epoch(self.history[-1], self.step)
         # Only now: a checkpoint at the end of an epoch implies that its metrics are written.
-        self._obey(request)
+        self._act(action)
 
-    def _read(self) -> Request:
-        (step, finite, request), self.unread = self.unread, (0, True, Request.NONE)
+    def _read_last_step(self) -> Action:
+        (step, finite, action), self.unread = self.unread, (0, True, Action.CONTINUE)
         if not finite:
             raise UserError(
                 f"The loss or its gradient is not finite at step {step:,}; the last good "
                 "checkpoint is kept.\nCheck the loss and data, or lower the rate in a new folder."
             )
-        return Request(int(request))
+        return Action(int(action))
 
-    def _obey(self, request: Request) -> None:
-        if request == Request.NONE:
+    def _act(self, action: Action) -> None:
+        if action == Action.CONTINUE:
             return
-        request = max(request, self._read())
+        action = max(action, self._read_last_step())
         self.checkpoints.save(self.step, self._items())
-        self.requests.saved()
-        if request == Request.STOP:
+        self.signals.saved()
+        if action == Action.STOP:
             self._stop()
 
     def _stop(self) -> NoReturn:
@@ -182,7 +214,10 @@ class _Loop:
             "epoch": len(self.history) + 1,
             "train_loss": loss / max(count, 1),
             **self.task.evaluate(self.model(state.weights), state.objective),
-            **{name: float(value) for name, value in _gauges(self.constants, state).items()},
+            **{
+                name: float(value)
+                for name, value in _optimizer_metrics(self.constants, state).items()
+            },
             "examples_per_second": examples_per_second,
         }
         self.history.append(metrics)
@@ -193,7 +228,7 @@ class _Loop:
 
 
 @jax.jit
-def _gauges(constants: Constants, state: TrainState) -> dict[str, jax.Array]:
+def _optimizer_metrics(constants: Constants, state: TrainState) -> dict[str, jax.Array]:
     return {
         "learning_rate": constants.optimizer.rate(state.step - 1),
         "l1_penalty": constants.optimizer.penalty(state.weights["params"]),

@@ -5,15 +5,22 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 
+from jaxnoise import expressions
+from jaxnoise.errors import UserError
 from jaxnoise.mesh import Tree
+
+BUILT_IN = ("sgd", "adam", "adamw")
 
 
 @struct.dataclass
 class Optimizer:
-    """SGD, Adam or AdamW, in the order of operations of the papers' PyTorch code.
+    """SGD, Adam or AdamW in the order of operations of the papers' PyTorch code, or any of optax's.
 
     The L1 gradient is added before clipping and the L2 gradient after it. Both cover every trained
     parameter. Under AdamW, `l2` is the decoupled weight decay. `momentum` is Adam's first beta.
+
+    Any other `name` is a dotted factory, such as `optax.lion(b1=0.95)`. It is given the scheduled
+    `learning_rate`, and takes its other arguments from the name.
     """
 
     name: str = struct.field(pytree_node=False)
@@ -43,7 +50,7 @@ class Optimizer:
         return self.learning_rate * factors[self.schedule] * jnp.minimum(warmup, 1)
 
     def init(self, params: Tree) -> Tree:
-        return self._direction().init(params)
+        return self._transformation(self.learning_rate).init(params)
 
     def update(self, params: Tree, grads: Tree, state: Tree, step: jax.Array) -> tuple[Tree, Tree]:
         """Returns the new parameters and optimizer state."""
@@ -53,16 +60,33 @@ class Optimizer:
         grads = optax.tree.scale(jnp.minimum(1, limit / optax.tree.norm(grads)), grads)
         if self.name != "adamw":
             grads = optax.tree.add_scale(grads, self.l2, params)
-        direction, state = self._direction().update(grads, state)
+        rate = self.rate(step)
+        updates, state = self._transformation(rate).update(grads, state, params)
+        if self.name not in BUILT_IN:
+            return optax.apply_updates(params, updates), state
         if self.name == "adamw":
-            direction = optax.tree.add_scale(direction, self.l2, params)
-        return optax.tree.add_scale(params, -self.rate(step), direction), state
+            updates = optax.tree.add_scale(updates, self.l2, params)
+        return optax.tree.add_scale(params, -rate, updates), state
 
     def penalty(self, params: Tree) -> jax.Array:
         """Returns what L1 adds to the objective."""
         return self.l1 * optax.tree.norm(params, ord=1)
 
-    def _direction(self) -> optax.GradientTransformation:
+    def _transformation(self, rate: jax.Array | float) -> optax.GradientTransformation:
+        """A factory's whole optimizer, or the direction of a built-in one without its rate."""
         if self.name == "sgd":
             return optax.trace(self.momentum, nesterov=self.nesterov)
-        return optax.scale_by_adam(b1=self.momentum, nesterov=self.nesterov)
+        if self.name in BUILT_IN:
+            return optax.scale_by_adam(b1=self.momentum, nesterov=self.nesterov)
+        return from_factory(self.name, rate)
+
+
+def from_factory(name: str, rate: jax.Array | float) -> optax.GradientTransformation:
+    """Returns the optimizer that a dotted name makes."""
+    remedy = f"Use {', '.join(BUILT_IN)}, or a dotted name such as optax.lion."
+    if "." not in name.partition("(")[0]:
+        raise UserError(f"optimizer.name cannot be {name!r}. {remedy}")
+    made = expressions.evaluate(name, {}, learning_rate=rate)
+    if not isinstance(made, optax.GradientTransformation):
+        raise UserError(f"optimizer.name={name!r} makes no optax optimizer. {remedy}")
+    return made

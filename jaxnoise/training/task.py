@@ -10,6 +10,8 @@ from flax import nnx
 
 from jaxnoise.mesh import Tree
 
+MAX_FEATURE_ROWS = 2000  # The most examples whose features a run saves for its report.
+
 # Arrays with examples on the leading axis. `weight` is 1, or 0 for a row that fills a short batch.
 type Arrays = dict[str, jax.Array]
 

@@ -70,7 +70,7 @@ def test_adapters_do_not_resume_on_another_base_model(settings, tmp_path, monkey
 
     base = shutil.copytree(settings["model.name"], tmp_path / "base")
     run = settings | {"model.name": str(base), "language.lora_rank": 2}
-    monkeypatch.setattr("jaxnoise.training.fitting.fit", interrupted)
+    monkeypatch.setattr("jaxnoise.training.loop.fit", interrupted)
     with pytest.raises(Interrupted):
         train(run, tmp_path / "run", devices=ONE)
     check(run | {"shard_parameters": True}, tmp_path / "run")

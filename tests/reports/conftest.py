@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxnoise import config
-from jaxnoise.tasks.classification import evidence
+from jaxnoise.files import to_npz
 from jaxnoise.training.folder import Fingerprints, RunFolder
 
 
@@ -53,7 +53,7 @@ def make_run(tmp_path):
             folder.write_metrics([{"epoch": i + 1, **line} for i, line in enumerate(history)])
             if arrays:
                 arrays = {name: np.asarray(array) for name, array in arrays.items()}
-                folder.write("evidence.npz", evidence.npz(**arrays))
+                folder.write("evidence.npz", to_npz(**arrays))
             if audit:
                 folder.write("audit.json", json.dumps(audit))
         return folder

@@ -14,7 +14,7 @@ from jaxnoise import config, correct, predict
 from jaxnoise.data import pictures
 from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError
-from jaxnoise.tasks.classification.blueprint import Blueprint
+from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.train import train
 
 CLASSES = ["007", "=cmd()", "NA"]
@@ -172,10 +172,10 @@ def test_images(streamed, tmp_path, monkeypatch):
 def test_auto_picks_a_network_that_takes_the_data(shape, network):
     inputs = np.zeros((2, *shape), np.float32)
     dataset = Dataset("", Split(inputs, np.arange(2), np.arange(2)), {}, ("a", "b"))
-    blueprint = Blueprint.of(dataset, "auto", "float32", shape)
-    assert blueprint.network.startswith(network)
-    assert Blueprint.from_json(blueprint.to_json()) == blueprint
-    assert jax.eval_shape(lambda: blueprint.build(jax.random.key(0))(inputs)).shape == (2, 2)
+    spec = ClassifierSpec.of(dataset, "auto", "float32", shape)
+    assert spec.network.startswith(network)
+    assert ClassifierSpec.from_json(spec.to_json()) == spec
+    assert jax.eval_shape(lambda: spec.build(jax.random.key(0))(inputs)).shape == (2, 2)
 
 
 def review(tmp_path, *rows):

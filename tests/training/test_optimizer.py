@@ -4,6 +4,9 @@ import optax
 import pytest
 
 from jaxnoise import config
+from jaxnoise.errors import UserError
+from jaxnoise.tasks.settings import check_optimizer
+from jaxnoise.train import train
 from jaxnoise.training.optimizer import Optimizer
 
 PARAMS = np.array([1.0, -2.0, 0.0], np.float32)
@@ -50,6 +53,7 @@ def test_the_l1_penalty():
         ({"nesterov": True}, optax.sgd(0.01, 0.9, nesterov=True)),
         ({"name": "adam"}, optax.adam(0.01)),
         ({"name": "adamw", "l2": 0.1}, optax.adamw(0.01, weight_decay=0.1)),
+        ({"name": "optax.lion(b1=0.5)"}, optax.lion(0.01, b1=0.5)),
     ],
 )
 def test_matches_optax(changes, peer):
@@ -60,3 +64,26 @@ def test_matches_optax(changes, peer):
         params = params + updates
     got = descend(optimizer(clip=0.0, schedule="constant", **changes), gradients)
     np.testing.assert_allclose(got, params, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("lion", "sgd, adam, adamw"), ("optax.loin", "Cannot import"), ("time.time", "no optax")],
+)
+def test_a_wrong_factory_is_refused(name, message):
+    with pytest.raises(UserError, match=message):
+        check_optimizer(config.resolve({"optimizer.name": name}).optimizer)
+
+
+def test_a_factory_refuses_a_momentum_that_would_not_reach_it():
+    settings = config.resolve({"optimizer.name": "optax.sgd", "optimizer.momentum": 0.5})
+    with pytest.raises(UserError, match="as an argument"):
+        check_optimizer(settings.optimizer)
+
+
+def test_a_factory_trains_and_its_state_is_restored(blobs, tmp_path):
+    settings = {**blobs, "optimizer.name": "optax.contrib.muon", "optimizer.learning_rate": 0.05}
+    summary = train(settings, tmp_path)
+    (tmp_path / "summary.json").unlink()
+    assert train(settings, tmp_path) == summary
+    assert summary["test_accuracy"] > 0.9

@@ -64,9 +64,9 @@ def test_every_test_example_counts_once(blobs):
     with jax.set_mesh(mesh.create()):
         task, _ = classification.build(config.resolve(blobs), sources.load)
         test = task.dataset.tests["test"]
-        logits = np.concatenate(list(task.feed.apply(task.model, test.inputs)))
+        logits = np.concatenate(list(task.pipeline.apply(task.model, test.inputs)))
         np.testing.assert_allclose(logits, task.model(test.inputs), atol=1e-5)
-    assert len(test) % task.feed.batch_size
+    assert len(test) % task.pipeline.batch_size
 
 
 def test_every_training_example_counts_once_and_held_out_ones_never(blobs):

@@ -15,8 +15,9 @@ from jaxnoise import audit, losses, methods, noise, theory
 from jaxnoise import config as configs
 from jaxnoise.data import splitting
 from jaxnoise.errors import UserError
+from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification.task import Classification, Plan
-from jaxnoise.training import fitting
+from jaxnoise.training import loop
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.loop import History
 from jaxnoise.training.progress import say
@@ -81,7 +82,7 @@ def plan(
     task: Classification, config: ConfigDict, folder: RunFolder
 ) -> tuple[Classification, ConfigDict]:
     """Returns the final model's task and config. Finished surveys are read back, not repeated."""
-    epochs = fitting.epochs(task, config)
+    epochs = settings.build_optimizer(config, task.size).epochs
     survey_epochs = max(int(_SURVEY_SHARE * epochs), 1)
     survey = configs.resolve(config, {"epochs": survey_epochs, "select": "validation"})
     earlier = None
@@ -194,7 +195,12 @@ def _cross_fit(
             seed=task.seed + number * FOLDS + fold,
             select_on_loss=True,
         )
-        trained = fitting.fit(part, config, RunFolder(folder.path / "auto" / f"{number}-{fold}"))
+        trained = loop.fit(
+            part,
+            settings.build_optimizer(config, part.size),
+            RunFolder(folder.path / "auto" / f"{number}-{fold}"),
+            settings.loop_options(config),
+        )
         histories.append(trained.history)
         predictions = part.tally(trained.model, unseen, earlier)
         for whole, share in zip(jax.tree.leaves(votes), jax.tree.leaves(predictions), strict=True):

@@ -19,8 +19,8 @@ from jaxnoise.losses import Loss
 from jaxnoise.models import sentences
 from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import auto
-from jaxnoise.tasks.classification.blueprint import Blueprint
-from jaxnoise.tasks.classification.feed import Feed
+from jaxnoise.tasks.classification.classifier import ClassifierSpec
+from jaxnoise.tasks.classification.inputs import InputPipeline
 from jaxnoise.tasks.classification.task import Classification
 
 Loader = Callable[..., Dataset]
@@ -37,14 +37,16 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     frequencies = np.bincount(noisy.labels[train_rows], minlength=dataset.num_classes)
     loss = _loss(config, frequencies)
     image_size = config.data.image_size or dataset.side
-    feed = Feed(config.batch_size, _augmentation(config.data.augment, dataset), image_size)
-    shape = feed.input_shape(dataset.train.inputs)
-    blueprint = Blueprint.of(dataset, config.model.name, config.model.dtype, shape)
-    dataset = dataclasses.replace(
-        dataset, files={**dataset.files, Blueprint.FILE: blueprint.to_json()}
+    pipeline = InputPipeline(
+        config.batch_size, _augmentation(config.data.augment, dataset), image_size
     )
-    scale = blueprint.scaling(dataset.train.inputs, config.data.mean, config.data.std)
-    model = functools.partial(blueprint.build, scale=scale)
+    shape = pipeline.input_shape(dataset.train.inputs)
+    spec = ClassifierSpec.of(dataset, config.model.name, config.model.dtype, shape)
+    dataset = dataclasses.replace(
+        dataset, files={**dataset.files, ClassifierSpec.FILE: spec.to_json()}
+    )
+    scale = spec.scaling(dataset.train.inputs, config.data.mean, config.data.std)
+    model = functools.partial(spec.build, scale=scale)
     task = Classification(
         model,
         _method(config.method, loss, dataset.num_classes),
@@ -52,12 +54,12 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
         noisy.labels,
         train_rows,
         validation_rows,
-        feed,
+        pipeline,
         config.seed,
     )
     lines = [
         *dataset.notes,
-        f"Training {blueprint.network} with {config.loss} on {task.size:,} examples of "
+        f"Training {spec.network} with {config.loss} on {task.size:,} examples of "
         f"{dataset.name} in {dataset.num_classes} classes.",
     ]
     if auto.wanted(config):
@@ -69,7 +71,7 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
         lines.append(f"Noise tolerance is {word}. {verdict.reason}")
     elif (noisy.labels != dataset.train.labels).any():
         lines.append("Noise tolerance is not judged: this noise has no known class matrix.")
-    _check_model(task, shape, own="." in blueprint.network)
+    _check_model(task, shape, own="." in spec.network)
     return task, lines
 
 
@@ -92,9 +94,9 @@ def _check_model(task: Classification, shape: tuple[int, ...], own: bool) -> Non
     graph, state = nnx.split(task.model)
     if not own:
         return
-    batch = jax.ShapeDtypeStruct((task.feed.batch_size, *shape), np.float32)
+    batch = jax.ShapeDtypeStruct((task.pipeline.batch_size, *shape), np.float32)
     logits = jax.eval_shape(lambda s, x: nnx.merge(graph, s, copy=True)(x), state, batch)
-    if logits.shape != (wanted := (task.feed.batch_size, task.dataset.num_classes)):
+    if logits.shape != (wanted := (task.pipeline.batch_size, task.dataset.num_classes)):
         raise UserError(f"The model must return logits of shape {wanted}, not {logits.shape}.")
 
 

@@ -6,8 +6,8 @@ from etils import epath
 from jaxnoise.data import tables
 from jaxnoise.data.tables import labels
 from jaxnoise.errors import UserError
-from jaxnoise.files import to_csv
-from jaxnoise.tasks.classification.finished import FinishedRun, Path, save
+from jaxnoise.files import PathLike, to_csv
+from jaxnoise.tasks.classification.finished_run import FinishedRun, save
 
 _COLUMNS = "row", "given_label", "suggested_label", "flagged"
 _GIVE_TABLE = "Give the table that was trained on as --input."
@@ -15,7 +15,11 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def correct(
-    workdir: Path, output: Path, *, source: Path | None = None, issues: Path | None = None
+    workdir: PathLike,
+    output: PathLike,
+    *,
+    source: PathLike | None = None,
+    issues: PathLike | None = None,
 ) -> int:
     """Writes the training table anew, with the suggested label in every flagged row.
 
@@ -46,9 +50,9 @@ def correct(
     column = table.require(label, _GIVE_TABLE)
     review = tables.read(issues or run.path / "label_issues.csv", _COLUMNS)
     cells = table.columns[column].copy()
-    changes = _changes(review, table, column, run.blueprint.class_names)
+    changes = _changes(review, table, column, run.spec.class_names)
     changed = np.array(list(changes), int)
-    if (run.path / tables.ROW_CHECKSUMS).exists():  # The runs of release 0.1.0 have none.
+    if (run.path / tables.ROW_CHECKSUMS).exists():  # It is optional in format 1.
         saved = run.read(tables.ROW_CHECKSUMS, tables.parse_checksums)
         if len(moved := tables.moved_rows(table, changed, run.preprocessing, saved)):
             raise UserError(

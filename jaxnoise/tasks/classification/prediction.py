@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import math
 import os
 from collections.abc import Iterator
 from os.path import realpath
@@ -17,12 +18,11 @@ from jaxnoise.data import sources, tables
 from jaxnoise.data.augment import AUGMENTATIONS
 from jaxnoise.data.dataset import Pictures
 from jaxnoise.errors import UserError
-from jaxnoise.files import to_csv
+from jaxnoise.files import PathLike, to_csv
 from jaxnoise.models import sentences
-from jaxnoise.tasks.classification.blueprint import Blueprint
-from jaxnoise.tasks.classification.feed import Feed
-from jaxnoise.tasks.classification.finished import FinishedRun, Path, save
-from jaxnoise.tasks.classification.standardized import Standardized
+from jaxnoise.tasks.classification.classifier import ClassifierSpec, Standardized
+from jaxnoise.tasks.classification.finished_run import FinishedRun, save
+from jaxnoise.tasks.classification.inputs import InputPipeline
 from jaxnoise.training.checkpoints import Checkpoints
 
 _HEADER = "id", "predicted_label", "confidence"
@@ -50,7 +50,7 @@ class Predictions:
         """The name of each example's likeliest class."""
         return [self.class_names[label] for label in self.probabilities.argmax(axis=1)]
 
-    def write(self, output: Path) -> None:
+    def write(self, output: PathLike) -> None:
         """Writes a CSV file. It replaces earlier predictions, but no other file."""
         check_output(output)
         header = [*_HEADER, *(f"probability_{name}" for name in self.class_names)]
@@ -63,8 +63,8 @@ class Predictions:
 
 
 def predict(
-    workdir: Path,
-    inputs: Path | np.ndarray,
+    workdir: PathLike,
+    inputs: PathLike | np.ndarray,
     *,
     model: str = "",
     devices: list[jax.Device] | None = None,
@@ -82,18 +82,22 @@ def predict(
       UserError: Something that the message says how to mend.
     """
     run = FinishedRun(workdir)
-    settings, blueprint = run.settings, _trusted(run.blueprint, model)
+    settings, spec = run.settings, _trusted(run.spec, model)
     examples, ids, notes = _read(run, inputs)
     with jax.set_mesh(mesh.create(devices)):
-        classifier = _restore(run.path / "checkpoints", blueprint)
-        batch_size = -(-settings["batch_size"] // mesh.size()) * mesh.size()
-        feed = Feed(batch_size, AUGMENTATIONS[settings["data.augment"]], blueprint.input_shape[0])
-        chunks = _conformed(examples, blueprint, _CHUNK_BATCHES * batch_size)
-        batches = [_softmax(logits) for chunk in chunks for logits in feed.apply(classifier, chunk)]
-    return Predictions(ids, blueprint.class_names, np.concatenate(batches), tuple(notes))
+        classifier = _restore(run.path / "checkpoints", spec)
+        batch_size = math.ceil(settings["batch_size"] / mesh.size()) * mesh.size()
+        pipeline = InputPipeline(
+            batch_size, AUGMENTATIONS[settings["data.augment"]], spec.input_shape[0]
+        )
+        chunks = _conformed(examples, spec, _CHUNK_BATCHES * batch_size)
+        batches = [
+            _softmax(logits) for chunk in chunks for logits in pipeline.apply(classifier, chunk)
+        ]
+    return Predictions(ids, spec.class_names, np.concatenate(batches), tuple(notes))
 
 
-def check_output(output: Path, source: Path | None = None) -> None:
+def check_output(output: PathLike, source: PathLike | None = None) -> None:
     """Refuses a path whose file would be lost, before any work is done."""
     file = epath.Path(output).expanduser()
     if not file.exists():
@@ -108,23 +112,23 @@ def check_output(output: Path, source: Path | None = None) -> None:
     raise UserError(f"{file} exists and is not a file of predictions. Give another --output.")
 
 
-def _trusted(blueprint: Blueprint, model: str) -> Blueprint:
+def _trusted(spec: ClassifierSpec, model: str) -> ClassifierSpec:
     if model:
-        return dataclasses.replace(blueprint, network=model)
+        return dataclasses.replace(spec, network=model)
     try:
-        nodes = list(ast.walk(ast.parse(blueprint.network.strip(), mode="eval")))
+        nodes = list(ast.walk(ast.parse(spec.network.strip(), mode="eval")))
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise UserError(f"The run's {Blueprint.FILE} is damaged. Restore it.") from error
+        raise UserError(f"The run's {ClassifierSpec.FILE} is damaged. Restore it.") from error
     if any(isinstance(node, ast.Attribute) for node in nodes):
         raise UserError(
-            f"This run trained the network {blueprint.network[:200]!r}, and a run folder cannot "
+            f"This run trained the network {spec.network[:200]!r}, and a run folder cannot "
             "have code imported. If you trust that code, name it again with --model (model=)."
         )
-    return blueprint
+    return spec
 
 
 def _read(
-    run: FinishedRun, inputs: Path | np.ndarray
+    run: FinishedRun, inputs: PathLike | np.ndarray
 ) -> tuple[np.ndarray | Pictures, np.ndarray, list[str]]:
     """The examples, what the user calls them, and notes."""
     fitted = run.preprocessing
@@ -141,8 +145,8 @@ def _read(
     return examples, rows if names is None else names, [*table.notes, *notes]
 
 
-def _restore(directory: epath.Path, blueprint: Blueprint) -> Standardized:
-    graph, *parts = nnx.split(blueprint.build(jax.random.key(0)), nnx.Param, ...)
+def _restore(directory: epath.Path, spec: ClassifierSpec) -> Standardized:
+    graph, *parts = nnx.split(spec.build(jax.random.key(0)), nnx.Param, ...)
     params, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts])
     if not directory.exists() or not any(directory.glob("*/weights")):
         raise UserError(f"{directory} holds no checkpoint. Copy the whole run folder.")
@@ -160,10 +164,10 @@ def _restore(directory: epath.Path, blueprint: Blueprint) -> Standardized:
 
 
 def _conformed(
-    examples: np.ndarray | Pictures, blueprint: Blueprint, size: int
+    examples: np.ndarray | Pictures, spec: ClassifierSpec, size: int
 ) -> Iterator[np.ndarray | Pictures]:
     """The examples in the form that the run gave its own, a chunk at a time."""
-    form = blueprint.input_shape, np.dtype(blueprint.input_dtype), not blueprint.streamed
+    form = spec.input_shape, np.dtype(spec.input_dtype), not spec.streamed
     for rows in np.split(np.arange(len(examples)), range(size, len(examples), size)):
         chunk = examples[rows] if isinstance(examples, np.ndarray) else examples.take(rows)
         yield sources.conform(chunk, *form)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from jaxnoise.data.splitting import fixed_sample
+from jaxnoise.files import to_npz
 from jaxnoise.models.language import Chat, Decoder, generate
 from jaxnoise.models.language.generation import Generated
-from jaxnoise.tasks.classification import evidence
 from jaxnoise.tasks.language.catalog import Scores, TaskSpec
 from jaxnoise.tasks.language.sources import Example
-from jaxnoise.training.task import Results
+from jaxnoise.training.task import MAX_FEATURE_ROWS, Results
 
 HELD_OUT = "held_out"  # The split that stands in for tests. Its responses are the given ones.
 
@@ -84,10 +84,10 @@ def _embeddings(examples: list[Example], outputs: dict[int, Generated]) -> tuple
     from sklearn.metrics import calinski_harabasz_score
 
     answered = np.array(list(outputs))
-    rows = answered[fixed_sample(len(answered), evidence.MAX_EMBEDDED)]
+    rows = answered[fixed_sample(len(answered), MAX_FEATURE_ROWS)]
     points = np.stack([outputs[row].features for row in rows])
     names, labels = np.unique([examples[row].response for row in rows], return_inverse=True)
-    file = evidence.npz(class_names=names, features=points, feature_labels=labels)
+    file = to_npz(class_names=names, features=points, feature_labels=labels)
     if not 1 < len(names) < len(rows):  # The score is undefined.
         return file, {}
     return file, {"calinski_harabasz": float(calinski_harabasz_score(points, labels))}

@@ -21,7 +21,7 @@ Inputs = np.ndarray | Pictures
 
 
 @dataclasses.dataclass(frozen=True)
-class Feed:
+class InputPipeline:
     """How inputs are batched. Pictures on disk are cut to `image_size`."""
 
     batch_size: int

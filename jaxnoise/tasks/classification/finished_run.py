@@ -1,17 +1,15 @@
 """A finished classification run, as `predict` and `correct` open it."""
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from etils import epath
 
+from jaxnoise import files
 from jaxnoise.data.tables import Preprocessing
 from jaxnoise.errors import UserError
-from jaxnoise.tasks.classification.blueprint import Blueprint
+from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.training.folder import RunFolder
-
-Path = str | os.PathLike[str]
 
 
 class FinishedRun:
@@ -20,11 +18,11 @@ class FinishedRun:
     Attributes:
       path: The run folder.
       settings: Its config, by dotted key.
-      blueprint: The form of its classifier.
+      spec: The form of its classifier.
       preprocessing: How it reads a table; None if it was trained on arrays or images.
     """
 
-    def __init__(self, workdir: Path) -> None:
+    def __init__(self, workdir: files.PathLike) -> None:
         folder = RunFolder(workdir)
         self.path = folder.path
         self.settings: dict[str, Any] = folder.settings()
@@ -34,7 +32,7 @@ class FinishedRun:
             raise UserError(
                 f"The run in {self.path} is unfinished. Repeat its command to resume it."
             )
-        self.blueprint = self.read(Blueprint.FILE, Blueprint.from_json)
+        self.spec = self.read(ClassifierSpec.FILE, ClassifierSpec.from_json)
         self.preprocessing: Preprocessing | None = None
         if (self.path / Preprocessing.FILE).exists():
             self.preprocessing = self.read(Preprocessing.FILE, Preprocessing.from_json)
@@ -49,12 +47,10 @@ class FinishedRun:
             ) from error
 
 
-def save(output: Path, text: str) -> None:
+def save(output: files.PathLike, text: str) -> None:
     """Writes a result in one step."""
     file = epath.Path(output).expanduser()
     try:
-        RunFolder(file.parent).write(file.name, text)
-    except UserError as error:  # Its remedy is to resume the training.
-        raise UserError(
-            f"Cannot write {file}: {error.__cause__}. Give another --output."
-        ) from error
+        files.write_atomically(file, text)
+    except OSError as error:
+        raise UserError(f"Cannot write {file}: {error}. Give another --output.") from error

@@ -15,13 +15,15 @@ import numpy as np
 from jaxnoise import mesh
 
 
-class Request(enum.IntEnum):
-    NONE = 0
+class Action(enum.IntEnum):
+    """What the loop must do next. A stronger action includes the weaker ones."""
+
+    CONTINUE = 0
     SAVE = 1
     STOP = 2
 
 
-class Requests:
+class Signals:
     """While entered, turns SIGTERM and Ctrl-C into a request to stop. A second Ctrl-C aborts."""
 
     def __init__(self, minutes_between_saves: float) -> None:
@@ -30,7 +32,7 @@ class Requests:
         self._handlers: dict[signal.Signals, Any] = {}
         self.saved()
 
-    def __enter__(self) -> "Requests":
+    def __enter__(self) -> "Signals":
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGTERM, signal.SIGINT):
                 self._handlers[number] = signal.signal(number, self._receive)
@@ -45,12 +47,12 @@ class Requests:
         self._next_save = time.monotonic() + self._interval
 
     def poll(self) -> int | jax.Array:
-        """Returns the strongest `Request` of any process, without waiting for the others."""
-        due = Request.SAVE if time.monotonic() >= self._next_save else Request.NONE
-        request = Request.STOP if self._stop else due
+        """Returns the strongest `Action` of any process, without waiting for the others."""
+        due = Action.SAVE if time.monotonic() >= self._next_save else Action.CONTINUE
+        action = Action.STOP if self._stop else due
         if jax.process_count() == 1:
-            return request
-        votes = np.full(mesh.size() // jax.process_count(), request, np.int32)
+            return action
+        votes = np.full(mesh.size() // jax.process_count(), action, np.int32)
         return jnp.max(mesh.shard_batch(votes))
 
     def _receive(self, number: int, _: object) -> None:

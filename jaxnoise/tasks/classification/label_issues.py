@@ -15,7 +15,7 @@ from jaxnoise.files import to_csv
 _SUSPECTS, _PAIRS, _THUMBNAIL = 24, 10, (128, 128)
 
 
-class Review(NamedTuple):
+class LabelIssues(NamedTuple):
     """The audit's word on each row of `dataset.train`."""
 
     dataset: Dataset
