@@ -1,18 +1,21 @@
-"""Bayes' rule on a prediction and a label."""
+"""Scores each label, and decides which deserve a look and which are safe to change."""
 
 import dataclasses
 
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxnoise.audit._noise import NoiseEstimate, from_clear_examples
+from jaxnoise.audit import _noise
+from jaxnoise.audit._calibration import Calibration, fit_sharpness, normalized, sharpened, unmixed
+from jaxnoise.audit._noise import TINY, Classes, Labels, NoiseEstimate, Probabilities
 from jaxnoise.audit._tally import Tally
 
-_FLOOR = 1e-12
-_TRUST, _CAREFUL_RATE = 5, 0.05
-_SHARPNESS = 2.0 ** np.arange(-2, 4.01, 0.25)
-_CALIBRATION_CELLS = 2**19
-_MOST_UNMIXED_CLASSES = 300  # Unmixing costs K² per example.
+_MAX_UNMIXED_CLASSES = 300  # Unmixing costs K² per example.
+_MODEL_WEIGHT = 0.3  # In the score, of the chance that ignores the noise matrix.
+_MIN_FLAGGED_SCORE = 0.1  # F1 alone would flag the top few even of faultless labels.
+_SAFE_RISK = 0.1
+_MAX_CHANGED = 0.2  # Of the labels of one class.
+_MODEL_DOUBT = 0.02  # The chance that a model has no idea, however sure it is.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,35 +23,52 @@ class Issues:
     """What an audit makes of each label.
 
     Attributes:
-      score: `[N]` from 0 to 1: the chance that the label's strongest rival is the true class,
-        given that one of the two is. Higher is more suspect.
-      suggested: `[N]` the likeliest true class, which is the given label unless it is flagged.
-      flagged: `[N]` whether another class is likelier than the given label: a score above 1/2.
-      posterior: The chance of each class being the true one.
+      score: `[N]` the estimated chance that the label is wrong, from 0 to 1. Look at the highest
+        first. It ranks the labels even if the model is too weak to flag any.
+      flagged: `[N]` whether the label is worth a look.
+      safe: `[N]` whether it can be changed to `suggested` without one. These rows are flagged too.
+        They are at most a fifth of any class, and there are none if the model is weak.
+      suggested: `[N]` the likeliest other class where the label is flagged, else the given label.
+      posterior: The chance of each class being the true one, given the prediction and the label.
       noise: The estimated noise, with its `rate` and `matrix`.
+      noise_range: The least and the greatest share of wrong labels that the evidence allows. Labels
+        alone cannot tell an unclear example with a right label from a clear one with a wrong label.
+      weak: Whether the model makes over half as many errors as guessing would, beyond those that
+        noise is sure to explain. Many of its flags are then its own mistakes.
+      calibration: Turns this model's predictions for new examples into the true class's.
     """
 
     score: np.ndarray
-    suggested: np.ndarray
     flagged: np.ndarray
+    safe: np.ndarray
+    suggested: np.ndarray
     posterior: Tally
     noise: NoiseEstimate
+    noise_range: tuple[float, float]
+    weak: bool
+    calibration: Calibration
 
 
 def find_issues(
     labels: ArrayLike,
     predictions: ArrayLike | Tally,
     *,
+    items: ArrayLike | None = None,
     num_classes: int | None = None,
     noise: NoiseEstimate | None = None,
     cautious: bool = False,
 ) -> Issues:
     """Scores each label against a model's prediction for the same example.
 
-    The flips that the model has learnt are undone, its temperature is fitted to the labels, and
-    then `P(true = k) ∝ p_k · T[k, label]` for the estimated noise matrix `T`. The model should not
-    have memorized these labels: its predictions are held out, or averaged over a robust training.
-    Predictions that are no better than chance flag nothing.
+    The noise matrix `T` is estimated from the most confident predictions. Undoing it, and fitting
+    a temperature, gives each true class a probability `p`. Then, by Bayes' rule,
+
+        posterior[k] ∝ p[k] · T[k, label]
+        score = 0.7 · (1 - posterior[label]) + 0.3 · (1 - p[label])
+
+    The second term is there because people err more on unclear examples than `T` says. The model
+    should not have memorized these labels: its predictions are held out, or averaged over a robust
+    training. Predictions that are no better than chance flag nothing.
 
     >>> labels = np.array([0] * 20 + [1] * 20 + [1])
     >>> predictions = np.array([[0.9, 0.1]] * 20 + [[0.1, 0.9]] * 20 + [[0.99, 0.01]])
@@ -58,70 +78,140 @@ def find_issues(
     Args:
       labels: `[N]` class ids.
       predictions: `[N, K]` probabilities, or a `Tally` of them.
+      items: `[N]` an id that the rows of one item share, if several people have labelled it. Each
+        label is then judged with the other votes too. Hold an item's rows out together.
       num_classes: K; needed only with a tally that keeps some classes per example.
       noise: An estimate to use, such as one from a larger set, instead of making one.
-      cautious: Ask for more evidence against a label, as suits changing labels that nobody will
-        review. It misses more of the mistakes that people make on unclear examples.
+      cautious: Flag only the highest scores, as many as maximize the expected F1. By default nearly
+        every label that the model disagrees with is flagged as well, which suits a strong model
+        and careless labellers; the flags are then not strictly the highest scores.
     """
-    labels, tally, size = _checked(labels, predictions, num_classes)
-    classes = np.broadcast_to(
-        np.arange(size) if tally.classes is None else tally.classes, tally.sums.shape
-    )
-    shares = _normalized(np.asarray(tally.sums))
-    log_p, rows = np.log(np.maximum(shares, _FLOOR)), np.arange(len(labels))
-    if noise is None:
-        second, first = np.partition(log_p, -2, axis=1)[:, -2:].T
-        noise = from_clear_examples(labels, classes[rows, log_p.argmax(1)], first - second, size)
-    if tally.classes is None and size <= _MOST_UNMIXED_CLASSES:
-        log_p = np.log(np.maximum(_unmixed(shares, noise), _FLOOR))
-    chances = noise.chance(classes, labels[:, None]).astype(np.float32)
-    prior = _normalized(np.exp(_sharpness(log_p, chances) * (log_p - log_p.max(1, keepdims=True))))
-
+    labels, tally, num_classes = _checked(labels, predictions, num_classes)
+    q = np.maximum(normalized(np.asarray(tally.sums)), TINY)
+    all_classes = np.broadcast_to(np.arange(q.shape[1]), q.shape)
+    classes = all_classes if tally.classes is None else np.asarray(tally.classes)
     given = classes == labels[:, None]
-    # The estimate comes from clear examples, but people err most on the others. So the odds that a
-    # label can count for are capped, less tightly for labellers who hardly ever slip.
-    trust = (_TRUST * max(1, _CAREFUL_RATE / noise.rate)) ** (1 if cautious else 0.5)
-    against = np.maximum(chances / noise.chance(labels, labels)[:, None], 1 / trust)
-    # A model underrates the classes that it has seen least, so their labels count for more.
-    rarity = Tally(prior, tally.classes).rarity(size)[labels]
-    posterior = _normalized(prior * np.where(given, rarity[:, None], against))
-    if not noise.informative:
-        posterior = given.astype(np.float32)
 
-    suggested = classes[rows, posterior.argmax(axis=1)]
-    rival, own = np.where(given, 0, posterior).max(axis=1), (posterior * given).sum(axis=1)
-    score = rival / (rival.astype(np.float64) + own)  # In float32 the surest would tie at 1.
-    return Issues(score, suggested, suggested != labels, Tally(posterior, tally.classes), noise)
+    whole_set = noise is None
+    if noise is None:
+        noise = _noise.from_anchor_points(labels, q, classes, num_classes)
+        # Learnt flips hide some anchor points, which show once the flips are undone.
+        clearer = unmixed(q, _learnt_matrix(noise, tally))
+        second = _noise.from_anchor_points(labels, clearer, classes, num_classes)
+        noise = dataclasses.replace(second, informative=noise.informative)
+    matrix = _learnt_matrix(noise, tally)
+    p = unmixed(q, matrix)
+    likelihoods = noise.likelihood(classes, labels[:, None]).astype(np.float32)
+    sharpness = fit_sharpness(p, likelihoods)
+
+    least = _noise.least_rate(labels, q, classes, num_classes) if noise.informative else 0.0
+    predicted = _noise.most_likely(p, classes)
+    weakness = _noise.weakness(labels, predicted, least) if noise.informative else 1.0
+    weak = weakness > 0.5
+    # A weak model's anchor points are unclear too, so part of its `T` is overlap. As weakness goes
+    # from 0.4 to 0.6, its confidence shifts to that which takes the labels to be right.
+    no_noise = _noise.symmetric(given, 1e-3, num_classes)
+    shift = float(np.clip(5 * weakness - 2, 0, 1))
+    modest_sharpness = sharpness ** (1 - shift) * fit_sharpness(p, no_noise) ** shift
+    modest, p = sharpened(p, modest_sharpness), sharpened(p, sharpness)
+    shares = _noise.class_shares(modest, classes, num_classes)
+    greatest = _noise.greatest_rate(labels, p, classes)
+
+    if items is not None:
+        rows, votes = _other_votes(items, classes, likelihoods, noise)
+        p[rows], modest[rows] = _with_votes(p[rows], votes), _with_votes(modest[rows], votes)
+    posterior = normalized(p * likelihoods)
+    wrong = _chance_of_others(posterior, given)
+    score = (1 - _MODEL_WEIGHT) * wrong + _MODEL_WEIGHT * _chance_of_others(p, given)
+
+    rival = _noise.most_likely(np.where(given, -1, posterior), classes)
+    # A small part of a set has too few wrong labels to choose a threshold of its own.
+    flagged = score > (max(_best_f1(score) / 2, _MIN_FLAGGED_SCORE) if whole_set else 0.5)
+    if not cautious:
+        # Spared are labels that are a tenth as likely to be wrong as the average one.
+        flagged |= (_noise.most_likely(p, classes) != labels) & (wrong > noise.rate / 10)
+    flagged &= noise.informative
+    safe = flagged & (not weak) & _beyond_doubt(labels, rival, modest, classes, likelihoods, shares)
+    # A class that the model has failed to learn looks like nothing but noise, so most of it stays.
+    ranks = _noise.ranks_in_class(labels, np.where(safe, score, -1))
+    safe &= ranks + 1 <= _MAX_CHANGED * np.bincount(labels)[labels]
+    return Issues(
+        score=score,
+        flagged=flagged,
+        safe=safe,
+        suggested=np.where(flagged, rival, labels),
+        posterior=Tally(posterior, tally.classes),
+        noise=noise,
+        noise_range=(0.0 if weak else min(least, noise.rate), max(greatest, noise.rate)),
+        weak=weak,
+        calibration=Calibration(matrix, modest_sharpness, shares),
+    )
 
 
-def _unmixed(shares: np.ndarray, noise: NoiseEstimate) -> np.ndarray:
-    """Undoes the flips that a model has learnt, by ten steps of Richardson-Lucy deconvolution.
+def _learnt_matrix(noise: NoiseEstimate, tally: Tally) -> np.ndarray | None:
+    """The noise to undo, where that is possible and affordable."""
+    dense = tally.classes is None and len(noise.totals) <= _MAX_UNMIXED_CLASSES
+    return noise.matrix if dense and noise.informative else None
 
-    If 40% of sevens are labelled 1, a model says 60:40 of a plain seven. Only flips well above the
-    even rate count: the temperature deals with the rest, and removing it would erase rare classes.
+
+def _chance_of_others(p: Probabilities, given: np.ndarray) -> np.ndarray:
+    """`1 - p[label]`, in a form that keeps the order of chances near 0 and near 1."""
+    others = np.sum(p, axis=1, where=~given, dtype=np.float64)
+    return others / p.sum(axis=1, dtype=np.float64)
+
+
+def _best_f1(chances: np.ndarray) -> float:
+    """The best expected F1 of flagging the n highest chances, `2 · their sum / (n + sum of all)`.
+
+    It is reached by flagging those above half of it.
+
+    Reference: Lipton, Elkan and Narayanaswamy, "Thresholding Classifiers to Maximize F1 Score"
+    (2014).
     """
-    size = shares.shape[1]
-    even = (1 - np.eye(size)) * noise.rate / (size - 1)
-    mixing = _normalized(np.maximum(noise.matrix - 1.5 * even, 0))
-    true = shares
-    for _ in range(10):
-        true = true * ((shares / np.maximum(true @ mixing, _FLOOR)) @ mixing.T)
-    return true
+    found = np.cumsum(np.sort(chances)[::-1])
+    return float(np.max(2 * found / (np.arange(1, len(found) + 1) + found[-1])))
 
 
-def _sharpness(log_p: np.ndarray, chances: np.ndarray) -> np.float32:
-    """The inverse temperature under which the labels are likeliest."""
-    sample = slice(None, None, -(-log_p.size // _CALIBRATION_CELLS))
-    log_p, chances = log_p[sample] - log_p[sample].max(axis=1, keepdims=True), chances[sample]
+def _beyond_doubt(
+    labels: Labels,
+    rival: Labels,
+    p: Probabilities,
+    classes: Classes,
+    likelihoods: np.ndarray,
+    shares: np.ndarray,
+) -> np.ndarray:
+    """Where the rival class is over 90% likely, and the example is unlike its label's class.
 
-    def likelihood(sharpness: np.float32) -> float:
-        return np.log((_normalized(np.exp(sharpness * log_p)) * chances).sum(axis=1)).sum()
+    The first test alone would erase a rare class, most of whose labels can be wrong. The second is
+    `p[label] < 0.1 · shares[label]`, or `P(x | class) < 0.1 · P(x)`. Summed over x, at most a tenth
+    of a class's true examples pass it, however rare the class, if `p` is calibrated.
+    """
+    likely = _noise.of_label(normalized(p * likelihoods), classes, rival) > 1 - _SAFE_RISK
+    return likely & (_noise.of_label(p, classes, labels) < _SAFE_RISK * shares[labels])
 
-    return max(_SHARPNESS.astype(np.float32), key=likelihood)
+
+def _other_votes(
+    items: ArrayLike, classes: Classes, likelihoods: np.ndarray, noise: NoiseEstimate
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that share an item, and for each class k the others' `Σ log T[k, label]`.
+
+    Reference: Dawid and Skene, "Maximum Likelihood Estimation of Observer Error-Rates Using the EM
+    Algorithm" (1979), with one matrix for all labellers.
+    """
+    if np.shape(items) != (len(classes),):
+        raise ValueError(f"Give one item per label: {len(classes)}, not {np.shape(items)}.")
+    _, item, sizes = np.unique(np.asarray(items), return_inverse=True, return_counts=True)
+    rows, num_classes = np.flatnonzero(sizes[item] > 1), len(noise.totals)
+    # Relative to an average flip, which is what a vote counts as for a class that its tally lacks.
+    votes = np.log(likelihoods[rows] / (noise.rate / (num_classes - 1)))
+    _, pair = np.unique(item[rows, None] * num_classes + classes[rows], return_inverse=True)
+    return rows, np.bincount(pair.ravel(), votes.ravel())[pair] - votes
 
 
-def _normalized(weights: np.ndarray) -> np.ndarray:
-    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32, copy=False)
+def _with_votes(p: Probabilities, votes: np.ndarray) -> Probabilities:
+    """Bayes' rule on the votes, from a prior that enough of them can overturn."""
+    prior = (1 - _MODEL_DOUBT) * p + _MODEL_DOUBT / p.shape[1]
+    return normalized(prior * np.exp(votes - votes.max(axis=1, keepdims=True)))
 
 
 def _checked(

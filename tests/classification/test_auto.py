@@ -60,8 +60,8 @@ def test_planted_flips_come_first_and_held_out_rows_are_scored(tmp_path, capsys)
     flagged = [row for row in rows if row["flagged"] == "true"]
     assert flagged == rows[: len(flagged)]
     assert {int(row["id"]) for row in rows[:10]} == set(np.flatnonzero(labels != true))
-    assert all(int(row["suggested_label"]) == true[int(row["id"])] for row in flagged)
-    assert 9 <= len(flagged) <= 10
+    assert all(int(row["suggested_label"]) == true[int(row["id"])] for row in flagged[:10])
+    assert 10 <= len(flagged) <= 11  # A right label that the model disputes is worth a look too.
     printed = capsys.readouterr().out
     assert "held-out given labels by class" in printed and "test_accuracy" not in summary
     assert all(reason in printed for reason in summary["auto"])
