@@ -5,6 +5,7 @@ He et al., Deep Residual Learning for Image Recognition, 2016.
 
 import functools
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +67,10 @@ class ResNet(Classifier):
         with a safetensors file. The head is loaded only if it has `num_classes` outputs.
       zero_init_residual: Whether each block starts as its shortcut, by a last scale of zero.
       restoring: Whether saved weights are about to replace these, so that none need be fetched.
+
+    Attributes:
+      pixel_scaling: The mean and the deviation of each channel, for pixels from 0 to 1, that the
+        pretrained model's files declare. None if there are none.
     """
 
     def __init__(
@@ -102,8 +107,11 @@ class ResNet(Classifier):
                 inputs = block.outputs
         self.head = Dense(inputs, num_classes, rngs=rngs)
         self.dtype = jnp.dtype(dtype)
+        self.pixel_scaling = None
         if pretrained and not restoring:
-            _load(self, pretrained)
+            folder = hub.locate(pretrained)
+            _load(self, folder, pretrained)
+            self.pixel_scaling = _declared_scaling(folder, channels)
 
     def body(self, x: Array) -> Array:
         x = jax.nn.relu(self.stem(pixels_first(x)))
@@ -131,12 +139,25 @@ def _pytorch_names(model: ResNet) -> Iterator[tuple[str, nnx.Variable]]:
         yield f"{norm}.running_var", layer.norm.var
 
 
-def _load(model: ResNet, source: str) -> None:
+def _declared_scaling(folder: Path, channels: int) -> tuple[tuple[float, ...], ...] | None:
+    """Reads timm's config.json, or else an image processor's file."""
+    config = hub.read_settings(folder / "config.json")
+    timm = config.get("pretrained_cfg", config)
+    processor = hub.read_settings(folder / "preprocessor_config.json")
+    declared = [timm.get(key, processor.get(f"image_{key}")) for key in ("mean", "std")]
+    if None in declared:
+        return None
+    if channels == 1:
+        declared = [np.mean(values) for values in declared]
+    return tuple(tuple(np.broadcast_to(values, channels).tolist()) for values in declared)
+
+
+def _load(model: ResNet, folder: Path, source: str) -> None:
     """Copies in pretrained weights. The head stays fresh unless it has as many classes."""
     # PyTorch puts the output channels first, and we put them last.
     weights = {
         name: (array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T).astype(np.float32)
-        for name, array in hub.read_weights(hub.locate(source)).items()
+        for name, array in hub.read_weights(folder).items()
         if not name.endswith("num_batches_tracked")
     }
     if "conv1.weight" in weights and model.stem.kernel.shape[2] == 1:

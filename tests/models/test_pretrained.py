@@ -1,12 +1,18 @@
+import json
+import shutil
+
+import jax
 import numpy as np
 import pytest
 import safetensors.numpy
 from flax import nnx
 
 from jaxnoise import models
+from jaxnoise.data.dataset import Slots
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
 from jaxnoise.models.resnet import ResNet
+from jaxnoise.tasks.classification.classifier import ClassifierSpec
 
 IMAGES = np.random.default_rng(0).standard_normal((2, 64, 56, 3), np.float32)
 
@@ -63,6 +69,31 @@ def test_other_classes_get_a_fresh_head(saved):
     np.testing.assert_array_equal(ours.stem.norm.var[...], theirs.bn1.running_var)
 
 
+DECLARED = {"pretrained_cfg": {"mean": [0.2, 0.4, 0.6], "std": [0.1, 0.2, 0.3]}}
+
+
+@pytest.mark.parametrize(
+    ("config", "channels", "given_mean", "mean", "std"),
+    [
+        (DECLARED, 3, (), [51, 102, 153], [25.5, 51, 76.5]),
+        (DECLARED, 1, (), [102], [51]),
+        (DECLARED, 3, (0.0,), [0, 0, 0], [25.5, 51, 76.5]),
+        ({}, 3, (), [7, 7, 7], [1, 1, 1]),
+    ],
+    ids=["declared", "grey", "a setting wins", "measured"],
+)
+def test_inputs_are_scaled_as_the_weights_declare(
+    saved, tmp_path, config, channels, given_mean, mean, std
+):
+    shutil.copy(f"{saved[1]}/model.safetensors", tmp_path)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    images = np.full((2, 64, 56, channels), 7, np.uint8)
+    name = f"resnet50(depths=(1, 1), pretrained={str(tmp_path)!r})"
+    spec = ClassifierSpec(name, "float32", images.shape[1:], "uint8", False, Slots(), (*"abc",))
+    model = spec.build(jax.random.key(0), spec.scaling(images, given_mean, ()))
+    np.testing.assert_allclose([model.mean[...], model.std[...]], [mean, std], rtol=1e-6)
+
+
 @pytest.mark.parametrize("options", [{"depths": (1,)}, {"depths": (2, 1)}, {"stem": "cifar"}])
 def test_weights_of_another_network_are_refused(saved, options):
     with pytest.raises(UserError, match="does not fit"):
@@ -79,6 +110,7 @@ def test_imagenet_weights_match_pytorch(torch_resnet, name, depths):
     theirs = torch_resnet(IMAGES.shape[1:], 1000, depths, name == "resnet50", "imagenet")
     safetensors.torch.load_model(theirs, hub.locate(source) / "model.safetensors")
     assert gap(ours, theirs, IMAGES) < 1e-3
+    assert ours.pixel_scaling == ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 def test_shards_are_read_together(tmp_path):

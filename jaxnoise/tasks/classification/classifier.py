@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,13 @@ _SMALL_IMAGE = 64  # The longest side that cnn4 takes; its dense layer grows wit
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SAMPLE_VALUES = 2**24
 
-Scaling = tuple[np.ndarray, np.ndarray]
+
+class Scaling(NamedTuple):
+    """A mean and a deviation. `given` says of each whether a setting chose it."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    given: tuple[bool, bool] = (False, False)
 
 
 class Standardized(nnx.Module):
@@ -110,7 +116,7 @@ class ClassifierSpec:
         # Slots name words and categories, so they stay as they are.
         first_slot = width - self.slots.size
         center[first_slot:], spread[first_slot:] = 0, 1
-        return center, spread
+        return Scaling(center, spread, given=(bool(mean), bool(std)))
 
     def build(self, key: jax.Array, scale: Scaling | None = None) -> Standardized:
         """Returns a new classifier. Without `scale`, it is only fit to receive saved weights."""
@@ -130,10 +136,16 @@ class ClassifierSpec:
         else:
             body = network(self.input_shape)
         width = self.input_shape[-1]
-        return Standardized(body, *(scale or (np.zeros(width), np.ones(width))))
+        mean, std, given = scale or Scaling(np.zeros(width), np.ones(width))
+        # Pretrained weights expect the scaling that they were trained with. Only 8-bit pixels have
+        # a known range, so others keep their measured figures.
+        declared = getattr(body, "pixel_scaling", None)
+        if declared and self.input_dtype == "uint8":
+            mean, std = np.where(np.reshape(given, (2, 1)), [mean, std], 255 * np.array(declared))
+        return Standardized(body, mean, std)
 
 
-def _moments(inputs: np.ndarray | Pictures) -> Scaling:
+def _moments(inputs: np.ndarray | Pictures) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(inputs, np.ndarray):
         return 255 * np.array(_IMAGENET_MEAN), 255 * np.array(_IMAGENET_STD)
     stride = max(1, inputs.size // _SAMPLE_VALUES)
