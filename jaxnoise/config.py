@@ -55,6 +55,10 @@ SETTINGS = {
     "data.id_column": Setting("", "The column by which results name a row"),
     "data.ignore_columns": Setting("", "Columns that must not be features, parted by commas"),
     "data.keep_columns": Setting("", "Columns to use though they look like ids, dates or leaks"),
+    "data.ignore_labels": Setting("", "Labels that mean no label, such as -1, parted by commas"),
+    "data.merge_labels": Setting(
+        "auto", "Whether labels that differ in letter case are one", ("auto", "always", "never")
+    ),
     "data.text_model": Setting("", "A pretrained encoder for text columns"),
     "data.train_size": Setting(0, "Train on a fixed sample of this many examples; 0 for all"),
     "data.validation_share": Setting(0.0, "The share of the training data to hold out", high=1),

@@ -1,7 +1,7 @@
 """The one form that every classification source is read into."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -44,6 +44,20 @@ class Slots(NamedTuple):
     def pack(tokens: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Returns `token + weight / 2`, which in float32 keeps a weight of 0 to 1 within 1/512."""
         return np.where(weights > 0, tokens + weights / 2, 0)
+
+
+class LeftOut(NamedTuple):
+    """Rows, files or arrays of a source that are not used.
+
+    Attributes:
+      what: What they are and why, such as `Files that are not images`.
+      number: How many.
+      names: What they are called, if they have names.
+    """
+
+    what: str
+    number: int
+    names: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,6 +103,7 @@ class Dataset:
       side: The side to which pictures on disk are cut, unless the run names another.
       digest: A checksum of the source, where the inputs are computed and may round otherwise on
         another machine.
+      left_out: What the source holds that is in no split.
     """
 
     name: str
@@ -101,6 +116,7 @@ class Dataset:
     slots: Slots = dataclasses.field(default_factory=Slots)
     side: int = DEFAULT_SIDE
     digest: int | None = None
+    left_out: tuple[LeftOut, ...] = ()
 
     @property
     def num_classes(self) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from jaxnoise import expressions
-from jaxnoise.data import arrays, classes, folders, pictures, tables
+from jaxnoise.data import account, arrays, classes, folders, pictures, tables
 from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError, require_python_3_14
 
@@ -41,9 +41,21 @@ def load(
     """
     if image_size < 0:
         raise UserError(f"The image size cannot be {image_size}. Give pixels, or 0 to keep it.")
+    options = table_options or tables.Options()
+    dataset = _load(source, test_source, image_size, options, embedder)
+    return dataclasses.replace(dataset, notes=(*account.describe(source, dataset), *dataset.notes))
+
+
+def _load(
+    source: str,
+    test_source: str,
+    image_size: int,
+    options: tables.Options,
+    embedder: tables.Embedder,
+) -> Dataset:
     path = _existing_path(source)
     if path is not None and not path.is_dir() and tables.is_table(path):
-        return tables.load(source, test_source, table_options or tables.Options(), embedder)
+        return tables.load(source, test_source, options, embedder)
     if path is not None and path.is_dir() and folders.is_webvision(path):
         ilsvrc12 = epath.Path(test_source).expanduser() if test_source else None
         return folders.webvision_mini(path, ilsvrc12)

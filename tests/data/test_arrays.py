@@ -151,5 +151,5 @@ def test_a_users_function(write_module):
 
 
 def test_classes_that_look_alike_are_pointed_out(write_npz):
-    (note,) = load(write_npz(x=X, y=np.array(["Cat", "cat", "dog"])[Y])).notes
+    *_, note = load(write_npz(x=X, y=np.array(["Cat", "cat", "dog"])[Y])).notes
     assert note.endswith(": 'Cat' and 'cat'")

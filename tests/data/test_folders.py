@@ -99,5 +99,5 @@ def test_an_unreadable_image_is_named(tree, tmp_path, kept):
 
 
 def test_classes_that_look_alike_are_pointed_out(tree):
-    (note,) = load(tree("big cat/a.png", "big_cat/a.png", "dog/a.png")).notes
+    *_, note = load(tree("big cat/a.png", "big_cat/a.png", "dog/a.png")).notes
     assert note.endswith(": 'big cat' and 'big_cat'")

@@ -51,6 +51,8 @@ class Options:
     keep_columns: str = ""
     test_label_column: str = ""
     text_model: str = ""
+    merge_labels: str = "auto"
+    ignore_labels: str = ""
 
 
 def require_column(table: Table, name: str, setting: str) -> str:
@@ -84,6 +86,10 @@ def assign(
         name: given.get(name) or _guess(name, cells, class_ids, class_names, keep=name in kept)
         for name, cells in table.columns.items()
     }
+
+
+def kept_columns(table: Table, options: Options) -> list[str]:
+    return _listed_columns(table, options.keep_columns, "keep_columns")
 
 
 def describe(source: str, roles: dict[str, str]) -> list[str]:

@@ -1,12 +1,13 @@
 """A training table, and perhaps a test table, as a `Dataset`; and checksums of its rows."""
 
+import dataclasses
 import hashlib
 import zlib
 
 import numpy as np
 from etils import epath
 
-from jaxnoise.data.dataset import Dataset, Split
+from jaxnoise.data.dataset import Dataset, LeftOut, Split
 from jaxnoise.data.tables import formats, labels, roles
 from jaxnoise.data.tables.features import Embedder, Preprocessing
 from jaxnoise.data.tables.table import Table, canonical
@@ -24,9 +25,12 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
     label_column = column_by_role[roles.LABEL]
     id_column = column_by_role.get(roles.ID, "")
 
-    table = labels.without_footnotes(whole, label_column)
-    class_names, class_notes = labels.find_classes(table, label_column)
-    table, class_ids, rows = labels.labelled_rows(table, label_column, class_names)
+    table, rows, left_out = labels.labelled_rows(whole, label_column, options.ignore_labels)
+    keep = label_column in roles.kept_columns(whole, options)
+    class_names, class_notes = labels.find_classes(
+        table, label_column, options.merge_labels, keep=keep
+    )
+    class_ids = labels.encode(table, label_column, class_names, rows)
 
     column_roles = roles.assign(table, options, class_ids, class_names)
     notes = roles.describe(source, column_roles)
@@ -40,7 +44,10 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
     notes += class_notes + train_notes
     tests = {}
     if test_source:
-        tests["test"], test_notes = _load_test(test_source, options, class_names, fitted, embedder)
+        tests["test"], test_notes, unused = _load_test(
+            test_source, options, class_names, fitted, embedder
+        )
+        left_out += unused
         notes += test_notes
     return Dataset(
         epath.Path(source).name,
@@ -49,7 +56,8 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
         class_names,
         notes=tuple(notes),
         files={Preprocessing.FILE: fitted.to_json(), ROW_CHECKSUMS: _row_checksums(whole, fitted)},
-        fields=whole.row,
+        fields=_without_ignored(whole, column_roles).row,
+        left_out=tuple(left_out),
         slots=fitted.slots,
         digest=_digest(table, list(features)),
     )
@@ -91,13 +99,19 @@ def _load_test(
     class_names: tuple[str, ...],
     fitted: Preprocessing,
     embedder: Embedder,
-) -> tuple[Split, list[str]]:
+) -> tuple[Split, list[str], list[LeftOut]]:
     label_column = options.test_label_column or options.label_column
     table = formats.read(source, [label_column, *(column.name for column in fitted.columns)])
     label_column = roles.require_column(table, label_column, "test_label_column")
-    table = labels.without_footnotes(table, label_column)
-    table, class_ids, rows = labels.labelled_rows(table, label_column, class_names)
-    return _split(table, class_ids, rows, fitted, embedder)
+    table, rows, left_out = labels.labelled_rows(table, label_column, options.ignore_labels)
+    class_ids = labels.encode(table, label_column, class_names, rows)
+    return *_split(table, class_ids, rows, fitted, embedder), left_out
+
+
+def _without_ignored(table: Table, column_roles: dict[str, str]) -> Table:
+    """Returns what reports may show. An ignored column may hold what is private."""
+    shown = [name for name, role in column_roles.items() if role != roles.IGNORED]
+    return dataclasses.replace(table, columns={name: table.columns[name] for name in shown})
 
 
 def _split(
