@@ -1,4 +1,4 @@
-"""Writes a copy of a run's training table with the flagged labels replaced."""
+"""Writes a copy of a run's training table with wrong labels replaced."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--workdir", required=True, help="the run folder")
     parser.add_argument("--output", required=True, help="a new .csv or .tsv file")
     parser.add_argument("--input", help="the training table, if it has moved")
-    parser.add_argument("--issues", help="a reviewed copy of the run's label_issues.csv")
+    parser.add_argument(
+        "--issues", help="a reviewed copy of label_issues.csv; without it, only safe rows change"
+    )
     with command.short_errors():
         given = parser.parse_args(argv)
         changed = correct(given.workdir, given.output, source=given.input, issues=given.issues)

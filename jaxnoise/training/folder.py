@@ -22,7 +22,7 @@ FREE_KEYS = {"name", "note", "checkpoint_minutes", "shard_parameters", "report"}
 _OWN_FILES = (
     *("checkpoints", "auto", "model", "metrics.jsonl", "summary.json", "report.html", "audit.json"),
     *("label_issues.csv", "model.json", "preprocessing.json", "generations.jsonl"),
-    *("evidence.npz", "predictions.npz", "row_checksums.bin"),
+    *("evidence.npz", "predictions.npz", "row_checksums.bin", "row_checksums.npz"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 

@@ -8,17 +8,10 @@ runs these steps in order.
 from jaxnoise.data.tables.features import Embedder, Preprocessing, no_embedder
 from jaxnoise.data.tables.formats import is_table, read
 from jaxnoise.data.tables.roles import Options
-from jaxnoise.data.tables.source import (
-    ROW_CHECKSUMS,
-    example_names,
-    load,
-    moved_rows,
-    parse_checksums,
-)
+from jaxnoise.data.tables.source import example_names, load
 from jaxnoise.data.tables.table import Table
 
 __all__ = [
-    "ROW_CHECKSUMS",
     "Embedder",
     "Options",
     "Preprocessing",
@@ -26,8 +19,6 @@ __all__ = [
     "example_names",
     "is_table",
     "load",
-    "moved_rows",
     "no_embedder",
-    "parse_checksums",
     "read",
 ]

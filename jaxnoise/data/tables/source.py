@@ -1,21 +1,16 @@
-"""A training table, and perhaps a test table, as a `Dataset`; and checksums of its rows."""
+"""A training table, and perhaps a test table, as a `Dataset`."""
 
 import dataclasses
-import hashlib
 import zlib
 
 import numpy as np
 from etils import epath
 
 from jaxnoise.data.dataset import Dataset, LeftOut, Split
-from jaxnoise.data.tables import formats, labels, roles
+from jaxnoise.data.tables import formats, labels, matching, roles
 from jaxnoise.data.tables.features import Embedder, Preprocessing
-from jaxnoise.data.tables.table import Table, canonical
+from jaxnoise.data.tables.table import Table
 from jaxnoise.errors import UserError
-
-ROW_CHECKSUMS = "row_checksums.bin"  # In a run folder.
-
-_CHECKSUM = np.dtype("<u8")  # With 32 bits, some of a million edited rows would pass for others.
 
 
 def load(source: str, test_source: str, options: roles.Options, embedder: Embedder) -> Dataset:
@@ -55,9 +50,12 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
         tests,
         class_names,
         notes=tuple(notes),
-        files={Preprocessing.FILE: fitted.to_json(), ROW_CHECKSUMS: _row_checksums(whole, fitted)},
         fields=_without_ignored(whole, column_roles).row,
         left_out=tuple(left_out),
+        files={
+            Preprocessing.FILE: fitted.to_json(),
+            matching.FILE: matching.to_file(whole, id_column, list(features)),
+        },
         slots=fitted.slots,
         digest=_digest(table, list(features)),
     )
@@ -69,28 +67,6 @@ def example_names(table: Table, id_column: str, rows: np.ndarray) -> np.ndarray 
         return None
     cells = zip(table.columns[name].tolist(), rows.tolist(), strict=True)
     return np.array([cell.strip() or f"row {row}" for cell, row in cells], dtype=object)
-
-
-def parse_checksums(content: bytes) -> np.ndarray:
-    """Returns a checksum per row, from the contents of `ROW_CHECKSUMS`."""
-    return np.frombuffer(content, _CHECKSUM)
-
-
-def moved_rows(
-    table: Table, rows: np.ndarray, fitted: Preprocessing, saved: np.ndarray
-) -> np.ndarray:
-    """Returns those of `rows` that now hold another training row. An edited row has not moved.
-
-    Args:
-      table: The training table as it is now.
-      rows: The row numbers to check.
-      fitted: The run's preprocessing.
-      saved: The checksums of the rows as they were during the run.
-    """
-    rows = rows[rows < len(saved)]
-    current = parse_checksums(_row_checksums(table.take(rows), fitted))
-    changed = current != saved[rows]
-    return rows[changed & np.isin(current, saved)]
 
 
 def _load_test(
@@ -137,17 +113,3 @@ def _digest(table: Table, names: list[str]) -> int:
         cells = "\0".join([name, *table.columns[name]])
         checksum = zlib.crc32(cells.encode(errors="replace"), checksum)
     return checksum
-
-
-def _row_checksums(table: Table, fitted: Preprocessing) -> bytes:
-    """Digests each row's id and features, whatever their spacing, case and order of columns."""
-    names = [column.name for column in fitted.columns]
-    if fitted.id_column:
-        names.insert(0, fitted.id_column)
-    remedy = "Give the table that was trained on."
-    columns = [table.columns[table.require(name, remedy)] for name in names]
-    checksums = bytearray()
-    for cells in zip(*columns, strict=True):
-        text = canonical(" | ".join(cells)).encode(errors="replace")
-        checksums += hashlib.blake2b(text, digest_size=_CHECKSUM.itemsize).digest()
-    return bytes(checksums)

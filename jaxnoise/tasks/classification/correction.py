@@ -1,17 +1,23 @@
-"""A copy of a training table with the labels that a run flagged replaced."""
+"""A copy of a training table in which wrong labels are replaced, and nothing else."""
+
+import collections
+import csv
+import io
 
 import numpy as np
 from etils import epath
 
 from jaxnoise.data import tables
-from jaxnoise.data.tables import labels
+from jaxnoise.data.tables import matching
+from jaxnoise.data.tables.table import listing
 from jaxnoise.errors import UserError
-from jaxnoise.files import PathLike, to_csv
+from jaxnoise.files import PathLike
+from jaxnoise.tasks.classification import review as reviews
 from jaxnoise.tasks.classification.finished_run import FinishedRun, save
+from jaxnoise.tasks.classification.review import Review
 
-_COLUMNS = "row", "given_label", "suggested_label", "flagged"
 _GIVE_TABLE = "Give the table that was trained on as --input."
-_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+_PRINTED_CLASSES = 50
 
 
 def correct(
@@ -21,16 +27,16 @@ def correct(
     source: PathLike | None = None,
     issues: PathLike | None = None,
 ) -> int:
-    """Writes the training table anew, with the suggested label in every flagged row.
+    """Writes a copy of the training table with suggested labels in place of wrong ones.
 
-    The copy has the same columns and rows, without any title or empty rows. No existing file is
-    ever written.
+    It prints each class's size before and after. No existing file is ever written.
 
     Args:
       workdir: The folder of a finished run on a table.
-      output: A new .csv or .tsv file.
+      output: A new file in the table's format, or else a new .csv or .tsv file.
       source: The training table, if it has moved.
-      issues: A reviewed copy of `label_issues.csv`; by default, the run's own.
+      issues: A reviewed copy of `label_issues.csv`, of which every flagged row is applied. Without
+        one, only the flagged rows that are `safe` change. Edits are applied in either case.
 
     Returns:
       The number of labels that were changed.
@@ -48,52 +54,100 @@ def correct(
         raise UserError(f"There is no file {source}. {_GIVE_TABLE}")
     table = tables.read(source, [label])
     column = table.require(label, _GIVE_TABLE)
-    review = tables.read(issues or run.path / "label_issues.csv", _COLUMNS)
+    class_names = run.spec.class_names
+    before = reviews.class_ids(table.columns[column], class_names)
+
+    review = reviews.read(run, issues)
+    rows = _present_rows(run, review, table, before)[review.accepted]
+    after = before.copy()
+    after[rows] = review.suggested[review.accepted]
+    models = _model_rows(table, column, before, after[rows], class_names)
     cells = table.columns[column].copy()
-    changes = _changes(review, table, column, run.spec.class_names)
-    changed = np.array(list(changes), int)
-    if (run.path / tables.ROW_CHECKSUMS).exists():  # It is optional in format 1.
-        saved = run.read(tables.ROW_CHECKSUMS, tables.parse_checksums)
-        if len(moved := tables.moved_rows(table, changed, run.preprocessing, saved)):
-            raise UserError(
-                f"Row {moved[0]} of {table.where} was elsewhere during the run, so the wrong rows "
-                "would change. Give the table in its earlier order as --input, or train again."
-            )
-    cells[changed] = list(changes.values())
+    cells[rows] = cells[models]
     columns = {**table.columns, column: cells}
     separator = "\t" if target.suffix.lower() == ".tsv" else table.separator.strip() or ","
-    rows = zip(*columns.values(), strict=True)
-    save(target, to_csv(list(columns), rows, separator))
-    return len(changes)
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator)
+    writer.writerows([list(columns), *zip(*columns.values(), strict=True)])
+    content = text.getvalue()
+
+    print(*_summary(class_names, before, after, int(review.undecided.sum())), sep="\n")
+    save(target, content)
+    return len(rows)
 
 
-def _changes(
-    review: tables.Table, table: tables.Table, column: str, class_names: tuple[str, ...]
-) -> dict[int, str]:
-    """The new label by row, once it is certain that the review is of this very table."""
-    # A label that looks like a formula has gained an apostrophe in the review.
-    known = {labels.key(mark + name): name for mark in ("'", "") for name in class_names}
-    names = [review.require(name, "Keep the columns of label_issues.csv.") for name in _COLUMNS]
-    cells, changes = table.columns[column], {}
-    for row, given, suggested, flag in zip(*(review.columns[name] for name in names), strict=True):
-        if not (digits := labels.key(row)).isdecimal() or len(digits) > 20:
-            raise UserError(f"`row` is {row[:20]!r} in {review.where}. Restore or drop that line.")
-        number, old = int(digits), known.get(labels.key(given))
-        where = f"row {number} in {review.where}"
-        if old is None:
-            raise UserError(
-                f"{given[:60]!r}, the given label of {where}, is no class. Restore it; if a "
-                "spreadsheet has changed it, import that column as text."
-            )
-        if number >= len(table) or old != known.get(labels.key(cells[number])):
-            raise UserError(
-                f"The given label of {where} is not the one in {table.where}. One of the files has "
-                f"changed since the run. {_GIVE_TABLE}"
-            )
-        if (flagged := _FLAGS.get(labels.key(flag))) is None:
-            raise UserError(f"`flagged` is {flag[:20]!r} for {where}. Write true or false.")
-        if flagged and labels.key(suggested) not in known:
-            raise UserError(f"{suggested[:60]!r}, suggested for {where}, is no class. Correct it.")
-        if flagged and known[labels.key(suggested)] != old:
-            changes[number] = known[labels.key(suggested)]
-    return changes
+def _present_rows(
+    run: FinishedRun, review: Review, table: tables.Table, class_ids: np.ndarray
+) -> np.ndarray:
+    """Returns where each reviewed row is now, once it is certain that no other row would change."""
+    rows = matching.locate(*_checksums(run, review, table), class_ids)[review.rows]
+    if len(relabelled := review.rows[(rows >= 0) & (class_ids[rows] != review.given)]):
+        raise UserError(
+            f"The given label of row {relabelled[0]} in {review.where} is not the one in "
+            f"{table.where}. One of the files has changed since the run. {_GIVE_TABLE}"
+        )
+    if len(lost := review.rows[(rows < 0) & review.accepted]):
+        raise UserError(
+            f"{table.where} has changed since the run, and row {lost[0]} cannot be found in it for "
+            "certain. Give the table as it was as --input, or train again. Rows that have an id "
+            "of their own (data.id_column) may be both sorted and edited."
+        )
+    return rows
+
+
+def _checksums(
+    run: FinishedRun, review: Review, table: tables.Table
+) -> tuple[matching.RowChecksums, matching.RowChecksums]:
+    """Returns the checksums of the table during the run, and now."""
+    assert run.preprocessing is not None
+    id_column = run.preprocessing.id_column
+    if (run.path / matching.FILE).exists():
+        then, features = run.read(matching.FILE, matching.from_file)
+        return then, matching.RowChecksums.of(table, id_column, features)
+
+    features = [column.name for column in run.preprocessing.columns]
+    now = matching.RowChecksums.of_format_1(table, id_column, features)
+    if (run.path / matching.FORMAT_1_FILE).exists():
+        saved = run.read(matching.FORMAT_1_FILE, matching.from_format_1_file)
+    else:  # The earliest runs have none, which leaves their ids and labels to go by.
+        saved = np.zeros(max(len(table), review.rows.max() + 1), now.features.dtype)
+        now = now._replace(features=np.zeros_like(now.features))
+    ids = np.zeros_like(saved)
+    if id_column:
+        ids[review.rows] = matching.id_checksums(review.ids)
+    return matching.RowChecksums(ids, saved), now
+
+
+def _model_rows(
+    table: tables.Table,
+    column: str,
+    class_ids: np.ndarray,
+    wanted: np.ndarray,
+    class_names: tuple[str, ...],
+) -> np.ndarray:
+    """Returns for each wanted class a row whose label to copy, in its usual spelling."""
+    cells = table.columns[column].tolist()
+    row_by_cell = {cell: row for row, cell in enumerate(cells)}
+    row_by_class: dict[int, int] = {}
+    for cell, _ in collections.Counter(cells).most_common():
+        row_by_class.setdefault(int(class_ids[row_by_cell[cell]]), row_by_cell[cell])
+    if gone := set(wanted.tolist()) - set(row_by_class):
+        names = listing(repr(class_names[k]) for k in sorted(gone))
+        raise UserError(f"{table.where} no longer has the label {names}. {_GIVE_TABLE}")
+    return np.array([row_by_class[k] for k in wanted.tolist()], int)
+
+
+def _summary(
+    class_names: tuple[str, ...], before: np.ndarray, after: np.ndarray, undecided: int
+) -> list[str]:
+    """Returns lines on the classes' sizes. Those that lose the largest share come first."""
+    old, new = (np.bincount(ids[ids >= 0], minlength=len(class_names)) for ids in (before, after))
+    order = np.argsort(new / np.maximum(old, 1), kind="stable")
+    lines = ["Rows by class, before and after:"]
+    lines += [f"  {class_names[k]!r}: {old[k]:,} -> {new[k]:,}" for k in order[:_PRINTED_CLASSES]]
+    if len(order) > _PRINTED_CLASSES:
+        lines.append(f"  and {len(order) - _PRINTED_CLASSES:,} more, which lose no larger share")
+    lines.append(f"Flagged rows left for review: {undecided:,}")
+    if undecided:
+        lines.append("To change them, review a copy of label_issues.csv and give it as --issues.")
+    return lines

@@ -1,5 +1,6 @@
 """A finished classification run, as `predict` and `correct` open it."""
 
+import zipfile
 from collections.abc import Callable
 from typing import Any
 
@@ -41,16 +42,16 @@ class FinishedRun:
         """Returns one of the run's files, parsed."""
         try:
             return parse((self.path / name).read_bytes())
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
             raise UserError(
                 f"{self.path / name} is missing or damaged. Restore it from a copy, or train again."
             ) from error
 
 
-def save(output: files.PathLike, text: str) -> None:
+def save(output: files.PathLike, content: str | bytes) -> None:
     """Writes a result in one step."""
     file = epath.Path(output).expanduser()
     try:
-        files.write_atomically(file, text)
+        files.write_atomically(file, content)
     except OSError as error:
         raise UserError(f"Cannot write {file}: {error}. Give another --output.") from error

@@ -1,0 +1,141 @@
+"""Finds a run's rows again in a table that may since have been sorted, edited or saved anew.
+
+A run keeps checksums of each row, and none of its cells. How they are made is part of the run
+folder's format, so it must not follow changes in how numbers or text are read.
+"""
+
+import hashlib
+import io
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from jaxnoise import files
+from jaxnoise.data.tables.table import Table, canonical
+
+FILE = "row_checksums.npz"
+FORMAT_1_FILE = "row_checksums.bin"
+
+_CHECKSUM = np.dtype("<u8")  # With 32 bits, some of a million edited rows would pass for others.
+# What a spreadsheet drops when it saves a number: 007, 6.0 and 6.20 become 7, 6 and 6.2.
+_IDLE_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)|[.,]0+(?!\d)|([.,]\d{0,30}[1-9])0+(?!\d)")
+
+
+class RowChecksums(NamedTuple):
+    """Two checksums for each row of a table. That of the id is 0 where a row has none."""
+
+    ids: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def of(cls, table: Table, id_column: str, features: Sequence[str]) -> Self:
+        """Neither letter case, spacing, idle zeros nor the decimal mark changes a checksum."""
+        rows = (_loose(text) for text in _joined(table, features))
+        return cls(_of_id_column(table, id_column), _checksums(rows))
+
+    @classmethod
+    def of_format_1(cls, table: Table, id_column: str, features: Sequence[str]) -> Self:
+        """Format 1 has one checksum, of the id and the features together."""
+        names = [id_column, *features] if id_column else features
+        rows = (canonical(text) for text in _joined(table, names))
+        return cls(_of_id_column(table, id_column), _checksums(rows))
+
+
+def to_file(table: Table, id_column: str, features: Sequence[str]) -> bytes:
+    """Returns the contents of `FILE`."""
+    checksums = RowChecksums.of(table, id_column, features)
+    return files.to_npz(columns=np.array(features, str), **checksums._asdict())
+
+
+def from_file(content: bytes) -> tuple[RowChecksums, list[str]]:
+    """Returns the checksums in `FILE`, and the columns of features that they cover."""
+    with np.load(io.BytesIO(content)) as arrays:
+        return RowChecksums(arrays["ids"], arrays["features"]), arrays["columns"].tolist()
+
+
+def from_format_1_file(content: bytes) -> np.ndarray:
+    return np.frombuffer(content, _CHECKSUM)
+
+
+def id_checksums(ids: Sequence[str]) -> np.ndarray:
+    loose = [_loose(name).removeprefix("'") for name in ids]
+    return np.where([bool(name) for name in loose], _checksums(loose), 0)
+
+
+def locate(then: RowChecksums, now: RowChecksums, labels: np.ndarray) -> np.ndarray:
+    """Returns where each row of the run is now, or -1 where that is not certain.
+
+    Args:
+      then: The checksums of the table during the run.
+      now: Those of the table as it is.
+      labels: The class ids of the table as it is.
+    """
+    found = np.full(len(then.ids), -1)
+    shared = min(len(then.ids), len(now.ids))
+    whole_then, whole_now = then.ids + 3 * then.features, now.ids + 3 * now.features
+    unchanged = np.flatnonzero(whole_then[:shared] == whole_now[:shared])
+    any_moved = np.isin(np.delete(whole_now, unchanged), np.delete(whole_then, unchanged)).any()
+
+    # Rows that look alike can only be told apart by position, and only if no row has moved.
+    if not any_moved:
+        found[unchanged] = unchanged
+    found = np.where(found < 0, _match(whole_then, whole_now), found)
+
+    # An id finds a row that was edited, unless the rows have been numbered anew.
+    by_id, by_features = _match(then.ids, now.ids), _match(then.features, now.features)
+    if ((by_id >= 0) & (by_features >= 0) & (by_id != by_features)).any():
+        return found
+    found = np.where(found < 0, by_id, found)
+
+    # Without an id, an edited row is certain only if no other of its class could have come there.
+    if not any_moved:
+        edited = np.setdiff1d(np.flatnonzero(found[:shared] < 0), found)
+        alone = edited[_occurs_once(labels[edited])]
+        alone = alone[then.ids[alone] == now.ids[alone]]
+        found[alone] = alone
+    return found
+
+
+def _match(then: np.ndarray, now: np.ndarray) -> np.ndarray:
+    """Returns the position in `now` of each checksum that both have once, and -1 for the rest."""
+    old, new = (np.flatnonzero(_occurs_once(values) & (values != 0)) for values in (then, now))
+    _, in_old, in_new = np.intersect1d(then[old], now[new], assume_unique=True, return_indices=True)
+    found = np.full(len(then), -1)
+    found[old[in_old]] = new[in_new]
+    return found
+
+
+def _occurs_once(values: np.ndarray) -> np.ndarray:
+    _, inverse, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return counts[inverse] == 1
+
+
+def _of_id_column(table: Table, id_column: str) -> np.ndarray:
+    if not id_column:
+        return np.zeros(len(table), _CHECKSUM)
+    return id_checksums(list(_joined(table, [id_column])))
+
+
+def _joined(table: Table, names: Sequence[str]) -> Iterable[str]:
+    remedy = "Give the table that was trained on."
+    columns = [table.columns[table.require(name, remedy)] for name in names]
+    return (" | ".join(cells) for cells in zip(*columns, strict=True))
+
+
+def _loose(text: str) -> str:
+    """Returns text in a form that saving it from a spreadsheet does not change.
+
+    >>> _loose("Lot 007 | 6,20 | 6.0 | 100 | 0.05")
+    'lot 7 | 6.2 | 6 | 100 | 0.05'
+    """
+    return _IDLE_ZEROS.sub(r"\1", canonical(text)).replace(",", ".")
+
+
+def _checksums(texts: Iterable[str]) -> np.ndarray:
+    digests = bytearray()
+    for text in texts:
+        encoded = text.encode(errors="replace")
+        digests += hashlib.blake2b(encoded, digest_size=_CHECKSUM.itemsize).digest()
+    return np.frombuffer(digests, _CHECKSUM)
