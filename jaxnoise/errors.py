@@ -7,6 +7,14 @@ class UserError(ValueError):
     """A problem that the user can mend. Its message names the cause and the remedy."""
 
 
+class StaleRun(UserError):
+    """A run's folder holds results of data, code or a model that has changed since."""
+
+    def __init__(self, message: str, causes: str = "") -> None:
+        super().__init__(message)
+        self.causes = causes
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run after it had saved. Like Ctrl-C, `except Exception` lets it by."""
 

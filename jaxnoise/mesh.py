@@ -79,6 +79,11 @@ def barrier() -> None:
         multihost_utils.process_allgather(np.zeros(()))
 
 
+def broadcast(value: np.generic) -> np.generic:
+    """Returns the first process's value in every process; every process must call it."""
+    return multihost_utils.process_allgather(value)[0] if jax.process_count() > 1 else value
+
+
 def fetch(tree: Tree) -> Tree:
     """Returns whole NumPy arrays in every process; every process must call it."""
 

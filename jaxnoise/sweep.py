@@ -1,7 +1,6 @@
 """Trains losses × noises × seeds × a grid, or a table of a paper. The same command resumes."""
 
 import dataclasses
-import functools
 import os
 import re
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
 from jaxnoise.sweeps import plan, results, runs, training
+from jaxnoise.training import fingerprint
 
 
 def sweep(
@@ -48,8 +48,9 @@ def sweep(
     all_runs = runs.expand(cells.override({"report": cells.reports, **overrides}), grid)
     folder = training.SweepFolder(workdir)
     own_runs = training.shard(all_runs, *shard)
+    load = fingerprint.cached(sources.load)  # Each data set is read once.
+    training.refuse_stale(all_runs, folder, load)
     if train:
-        load = functools.cache(sources.load)  # Each data set is read once.
         training.check(own_runs, folder, load)
         training.train(own_runs, folder, load)
     return results.write(cells.title, all_runs, folder)

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from flax import nnx
 from ml_collections import ConfigDict
 
 from jaxnoise import command, mesh, reports, runtime
 from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
+from jaxnoise.models import hub
 from jaxnoise.reports import metrics
 from jaxnoise.tasks import settings as shared
 from jaxnoise.tasks.classification import auto
 from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.language import build as language
-from jaxnoise.training import checkpoints, cluster, loop
-from jaxnoise.training.folder import Fingerprints, RunFolder
+from jaxnoise.training import cluster, fingerprint, loop
+from jaxnoise.training.folder import FREE_KEYS, RunFolder
 from jaxnoise.training.progress import say
 from jaxnoise.training.task import Task
 
@@ -51,8 +51,8 @@ def train(
     folder.check(config)
     with jax.set_mesh(mesh.create(devices)):
         say(f"Running on {mesh.describe()}.")
-        task, introduction = _build(config, load)
-        with folder.claim(config, _fingerprints(task)):
+        task, introduction, inputs = _build(config, load)
+        with folder.claim(config, inputs):
             # A finished run is left as it is: its user may have edited label_issues.csv.
             if summary := folder.summary():
                 say("This run has already finished.")
@@ -76,18 +76,19 @@ def check(
     """Raises what `train` would raise before its first step. Writes nothing."""
     config = configs.resolve(settings)
     with jax.set_mesh(mesh.create()):
-        RunFolder(workdir).check(config, _fingerprints(_build(config, load)[0]))
+        RunFolder(workdir).check(config, _build(config, load)[2])
 
 
-def _build(config: ConfigDict, load: Callable[..., Any]) -> tuple[Any, list[str]]:
+def _build(
+    config: ConfigDict, load: Callable[..., Any]
+) -> tuple[Any, list[str], fingerprint.Fingerprint]:
+    """Returns the task, the lines that introduce it, and the fingerprint of its inputs."""
     _check_batch(config.batch_size, config.microbatches)
     shared.check_optimizer(config.optimizer)
-    return TASKS[config.task](config, load)
-
-
-def _fingerprints(task: Task) -> Fingerprints:
-    frozen = jax.tree.leaves(nnx.state(task.model, nnx.All(nnx.Param, nnx.Not(task.trainable))))
-    return Fingerprints(task.fingerprint, checkpoints.checksum(frozen) if frozen else None)
+    with hub.recording() as models:
+        task, introduction = TASKS[config.task](config, load)
+    settings = {k: v for k, v in configs.flatten(config).items() if k not in FREE_KEYS}
+    return task, introduction, fingerprint.of_run(task, settings, models)
 
 
 def _check_batch(batch_size: int, microbatches: int) -> None:
@@ -104,7 +105,8 @@ def _fit(task: Task, config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     optimizer = shared.build_optimizer(config, task.size)
     trained = loop.fit(task, optimizer, folder, shared.loop_options(config))
     results = task.finish(trained.model, trained.state)
-    summary = {**trained.metrics, "selected_on": config.select, **results.summary}
+    step = trained.metrics["epoch"] * int(optimizer.steps_per_epoch)
+    summary = {**trained.metrics, "step": step, "selected_on": config.select, **results.summary}
     for name, content in results.files.items():
         folder.write(name, content)
     if config.report and jax.process_index() == 0:

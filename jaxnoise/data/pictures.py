@@ -5,6 +5,7 @@ import functools
 import io
 import math
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -30,10 +31,14 @@ type Shape = tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class LazyPictures:
-    """`Pictures` given by a key for each row and a function that opens one."""
+    """`Pictures` given by a key for each row and a function that opens one.
+
+    `stamp` gives, from a key and without decoding, numbers that change when the picture does.
+    """
 
     open: Callable[[Any], Image.Image]
     keys: np.ndarray
+    stamp: Callable[[Any], Any] | None = None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -47,13 +52,17 @@ class LazyPictures:
 
 def from_files(root: epath.Path, paths: np.ndarray) -> LazyPictures:
     """The image files at these paths under `root`."""
-    return LazyPictures(functools.partial(_open_file, root), paths)
+    return LazyPictures(functools.partial(_open_file, root), paths, functools.partial(_stamp, root))
 
 
 def from_array(images: np.ndarray) -> LazyPictures:
     """`[N, H, W, C]` uint8 images as pictures, so that they can be resized."""
     plain = images[..., 0] if images.shape[-1] == 1 else images
-    return LazyPictures(lambda row: Image.fromarray(plain[row]), np.arange(len(images)))
+    return LazyPictures(
+        lambda row: Image.fromarray(plain[row]),
+        np.arange(len(images)),
+        lambda row: zlib.crc32(plain[row].tobytes()),
+    )
 
 
 def decode(content: bytes, name: str) -> Image.Image:
@@ -229,6 +238,14 @@ def _open_file(root: epath.Path, path: str) -> Image.Image:
         return decode(file.read_bytes(), str(file))
     except OSError as error:
         raise _unreadable(str(file), error.strerror or error) from error
+
+
+def _stamp(root: epath.Path, path: str) -> tuple[int, int]:
+    try:
+        status = (root / path).stat()
+    except OSError as error:
+        raise _unreadable(str(root / path), error.strerror or error) from error
+    return status.length, status.mtime
 
 
 def _unreadable(name: str, cause: object) -> UserError:

@@ -1,8 +1,10 @@
 """Pretrained models, from the Hugging Face hub or from a folder."""
 
 import contextlib
+import contextvars
 import hashlib
 import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ _FILES: dict[str, Any] = {
     "ignore_patterns": ["[!0-9]*/*"],
 }
 
+_located: contextvars.ContextVar[dict[str, Path]] = contextvars.ContextVar("located")
+
 
 class DownloadError(UserError):
     """A model is not on this machine and the hub cannot be reached. A caller may know a way out."""
@@ -28,6 +32,27 @@ def locate(source: str) -> Path:
     A model that has been downloaded is used as it is, without the network. Only JSON, template and
     safetensors files are fetched.
     """
+    folder = _locate(source)
+    record({str(source): folder})
+    return folder
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[dict[str, Path]]:
+    """Collects the folder of each model that is located meanwhile, for a run's fingerprint."""
+    token = _located.set({})
+    try:
+        yield _located.get()
+    finally:
+        _located.reset(token)
+
+
+def record(models: Mapping[str, Path]) -> None:
+    """Adds models to the `recording` in progress, if there is one."""
+    _located.get({}).update(models)
+
+
+def _locate(source: str) -> Path:
     if not isinstance(source, str | Path) or not str(source).strip():
         raise UserError(f"{source!r} names no model. Give a model's folder or its name on the hub.")
     folder = Path(source).expanduser()

@@ -3,15 +3,16 @@
 import contextlib
 import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import jax
 
 from jaxnoise import files
 from jaxnoise import train as trainer
-from jaxnoise.errors import UserError
+from jaxnoise.errors import StaleRun, UserError, gist
 from jaxnoise.sweeps.runs import Run
+from jaxnoise.training import fingerprint
 from jaxnoise.training.folder import FORMAT_VERSION, RunFolder
 from jaxnoise.training.progress import say
 
@@ -19,6 +20,7 @@ type Loader = Callable[..., Any]
 
 _MARKER = "sweep.json"
 _ERROR = "error.txt"
+_DATA_KEYS = ("task", "data.", "language.", "noise")
 _OWN_FILES = ("results.csv", "table.md", "table.tex", "report.html")
 
 
@@ -73,14 +75,46 @@ def shard(runs: Sequence[Run], index: int, count: int) -> list[Run]:
     return list(distinct.values())[index::count]
 
 
+def refuse_stale(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
+    """Refuses to go on with, or to show, runs whose data, code or models have changed since.
+
+    Runs that read the same inputs and began with the same fingerprint need one check among them.
+    """
+    alike: dict[Hashable, list[Run]] = {}
+    for run in filter(folder.has_begun, shard(runs, 0, 1)):
+        alike.setdefault(_inputs(run, folder.run_folder(run)), []).append(run)
+    stale: dict[str, list[str]] = {}
+    for group in alike.values():
+        try:
+            trainer.check(group[0].settings, folder.run_folder(group[0]).path, load=load)
+        except StaleRun as error:
+            stale.setdefault(error.causes, []).extend(run.folder for run in group)
+        except Exception as error:  # The machine that gathers need not have the data.
+            say(f"Cannot check whether the inputs of {group[0]} have changed: {gist(error)}")
+    if stale:
+        lists = [f"These differ in {why}:\n  " + "\n  ".join(names) for why, names in stale.items()]
+        raise UserError(
+            f"{folder.path} holds runs that are out of date. " + "\n".join(lists) + "\nMove them "
+            "out of that folder to train them again, or give another --workdir."
+        )
+
+
+def _inputs(run: Run, folder: RunFolder) -> Hashable:
+    saved = folder.fingerprint()
+    if "source" in saved:  # Format 1 has only the seeded part to go by.
+        del saved[fingerprint.SEEDED]
+    read = [item for item in run.settings.items() if item[0].startswith(_DATA_KEYS)]
+    return frozenset([*read, *saved.items()])
+
+
 def check(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
     """Finds mistakes in the settings before any run trains.
 
     Building every run would be slow, so this builds enough of them to try each value of each key
-    on each data set. Runs that have begun go first: they also show whether their data has changed.
+    on each data set.
     """
     tried: set[tuple[str, str, Any]] = set()
-    for run in sorted(runs, key=folder.has_begun, reverse=True):
+    for run in runs:
         values = {
             (run.settings["data.source"], key, value)
             for key, value in run.settings.items()

@@ -4,15 +4,16 @@ import contextlib
 import importlib.metadata
 import json
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from etils import epath
 
 from jaxnoise import __version__, files
 from jaxnoise import config as configs
-from jaxnoise.errors import UserError
+from jaxnoise.errors import StaleRun, UserError
 from jaxnoise.mesh import barrier
+from jaxnoise.training.fingerprint import Fingerprint, changes
 
 FORMAT_VERSION = 1
 
@@ -25,13 +26,6 @@ _OWN_FILES = (
     *("evidence.npz", "predictions.npz", "row_checksums.bin", "row_checksums.npz"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
-
-
-class Fingerprints(NamedTuple):
-    """Digests of what a run depends on but does not save. `config.json` has them by these names."""
-
-    data_fingerprint: str
-    frozen_fingerprint: int | None = None
 
 
 class RunFolder:
@@ -60,6 +54,13 @@ class RunFolder:
         """Returns the run's settings by dotted key, with defaults for keys newer than the run."""
         saved = configs.flatten({k: v for k, v in self.record().items() if k in _sections()})
         return configs.flatten(configs.resolve(saved))
+
+    def fingerprint(self) -> Fingerprint:
+        """Returns the fingerprint with which the run began."""
+        record = self.record()
+        # Format 1 has one or two parts, each under a key of its own.
+        old = {part: record.get(f"{part}_fingerprint") for part in ("data", "frozen")}
+        return record.get("fingerprint") or {k: str(v) for k, v in old.items() if v is not None}
 
     def metrics(self) -> list[dict[str, Any]]:
         return self._read("metrics.jsonl", lambda text: [*map(json.loads, text.splitlines())]) or []
@@ -91,35 +92,39 @@ class RunFolder:
     def write_metrics(self, history: list[dict[str, Any]]) -> None:
         self.write("metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
 
-    def check(self, config: configs.Settings, fingerprints: Fingerprints | None = None) -> None:
+    def check(self, config: configs.Settings, fingerprint: Fingerprint | None = None) -> None:
         """Refuses a folder that holds anything but this same run."""
         if not any((self.path / name).exists() for name in ("config.json", *_OWN_FILES)):
             return
         saved = self.settings()
-        changes = [
+        differences = [
             f"{key} ({saved[key]!r} there, {value!r} here)"
             for key, value in configs.flatten(config).items()
             if value != saved[key] and key not in FREE_KEYS
         ]
-        if not changes and fingerprints:
-            changes = _changed_inputs(self.record(), fingerprints)
-        if changes:
+        if differences:
             raise UserError(
-                f"{self.path} holds a run that differs in {', '.join(changes)}.\n"
-                "Give another --workdir, or delete that folder."
+                f"{self.path} holds a run that differs in {', '.join(differences)}.\n"
+                "Give another --workdir, or that run's settings."
+            )
+        if causes := ", ".join(changes(self.fingerprint(), fingerprint or {})):
+            raise StaleRun(
+                f"{self.path} holds a run that differs in {causes}.\n"
+                "Give another --workdir, or undo the change.",
+                causes,
             )
 
     @contextlib.contextmanager
-    def claim(self, config: configs.Settings, fingerprints: Fingerprints) -> Iterator[None]:
+    def claim(self, config: configs.Settings, fingerprint: Fingerprint) -> Iterator[None]:
         """Starts or reopens the run, and keeps other runs out of a local folder meanwhile."""
         with contextlib.ExitStack() as stack:
             if jax.process_index() == 0 and self.summary() is None:
                 stack.enter_context(files.lock(self.path, wait=False))
-            self.check(config, fingerprints)
+            self.check(config, fingerprint)
             new = not (self.path / "config.json").exists()
             barrier()  # No process may see a folder that the first has only begun.
             if new:
-                self.write_json("config.json", _record(config, fingerprints))
+                self.write_json("config.json", _record(config, fingerprint))
             barrier()
             yield
 
@@ -128,20 +133,11 @@ def _sections() -> set[str]:
     return {key.partition(".")[0] for key in configs.DEFAULTS}
 
 
-def _changed_inputs(record: dict[str, Any], fingerprints: Fingerprints) -> list[str]:
-    causes = "the contents of its data", "the weights of its base model"
-    return [
-        cause
-        for cause, (key, value) in zip(causes, fingerprints._asdict().items(), strict=True)
-        if record.get(key, value) != value  # A run of format 1 may have recorded its data alone.
-    ]
-
-
-def _record(config: configs.Settings, fingerprints: Fingerprints) -> dict[str, Any]:
+def _record(config: configs.Settings, fingerprint: Fingerprint) -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {
         **configs.resolve(config).to_dict(),
         "format_version": FORMAT_VERSION,
-        **fingerprints._asdict(),
+        "fingerprint": fingerprint,
         "versions": {"jaxnoise": __version__, **versions},
     }

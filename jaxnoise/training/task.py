@@ -89,8 +89,8 @@ class Task(Protocol):
         """The number of training examples."""
 
     @property
-    def fingerprint(self) -> str:
-        """A digest of the training data, so that a run does not resume on changed data."""
+    def fingerprint(self) -> dict[str, str]:
+        """Its parts of the run's fingerprint: `data` as it is learnt, and `source` as read."""
 
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         """Yields this process's share of an epoch's batches, from its step `start` on."""

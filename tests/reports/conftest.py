@@ -8,7 +8,7 @@ import pytest
 
 from jaxnoise import config
 from jaxnoise.files import to_npz
-from jaxnoise.training.folder import Fingerprints, RunFolder
+from jaxnoise.training.folder import RunFolder
 
 
 class Page(html.parser.HTMLParser):
@@ -49,7 +49,7 @@ def make_run(tmp_path):
 
     def make(history=(), settings=None, audit=None, **arrays):
         folder = RunFolder(tmp_path / "run")
-        with folder.claim(config.resolve(settings or {}), Fingerprints("")):
+        with folder.claim(config.resolve(settings or {}), {}):
             folder.write_metrics([{"epoch": i + 1, **line} for i, line in enumerate(history)])
             if arrays:
                 arrays = {name: np.asarray(array) for name, array in arrays.items()}

@@ -89,8 +89,8 @@ def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
     train(settings, one)
     chex.assert_trees_all_close(weights(one), weights(two), atol=1e-5)
     assert curves(two) == [pytest.approx(line, abs=1e-4) for line in curves(one)]
-    first, second = (RunFolder(run).record()["frozen_fingerprint"] for run in (one, two))
-    assert first == second and (first is not None) == (kind == "lora")
+    first, second = (RunFolder(run).fingerprint() for run in (one, two))
+    assert first == second and ("frozen" in first) == (kind == "lora")
     if not text:
         assert scores(two) == pytest.approx(scores(one), abs=1e-3)
 

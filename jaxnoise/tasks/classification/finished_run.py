@@ -1,5 +1,6 @@
 """A finished classification run, as `predict` and `correct` open it."""
 
+import math
 import zipfile
 from collections.abc import Callable
 from typing import Any
@@ -29,14 +30,29 @@ class FinishedRun:
         self.settings: dict[str, Any] = folder.settings()
         if (task := self.settings["task"]) != "classification":
             raise UserError(f"{self.path} holds a {task} run. Give a classifier's.")
-        if folder.summary() is None:
+        if (summary := folder.summary()) is None:
             raise UserError(
                 f"The run in {self.path} is unfinished. Repeat its command to resume it."
             )
+        self._summary = summary
         self.spec = self.read(ClassifierSpec.FILE, ClassifierSpec.from_json)
         self.preprocessing: Preprocessing | None = None
         if (self.path / Preprocessing.FILE).exists():
             self.preprocessing = self.read(Preprocessing.FILE, Preprocessing.from_json)
+
+    def checkpoints(self) -> epath.Path:
+        """Returns the folder of checkpoints, if its newest holds the model of the summary."""
+        directory, summary = self.path / "checkpoints", self._summary
+        step = summary.get("step")
+        if step is None:  # Format 1 did not record it.
+            step = summary["epoch"] * math.ceil(summary["train_size"] / self.settings["batch_size"])
+        saved = [item.parent.name for item in directory.glob("*/weights")]
+        if not any(name.isdigit() and int(name) >= step for name in saved):
+            raise UserError(
+                f"{directory} holds no checkpoint of the finished model (step {step:,}). Restore "
+                "it from a copy, or train again with another --workdir."
+            )
+        return directory
 
     def read[T](self, name: str, parse: Callable[[bytes], T]) -> T:
         """Returns one of the run's files, parsed."""

@@ -85,7 +85,7 @@ def predict(
     settings, spec = run.settings, _trusted(run.spec, model)
     examples, ids, notes = _read(run, inputs)
     with jax.set_mesh(mesh.create(devices)):
-        classifier = _restore(run.path / "checkpoints", spec)
+        classifier = _restore(run.checkpoints(), spec)
         batch_size = math.ceil(settings["batch_size"] / mesh.size()) * mesh.size()
         pipeline = InputPipeline(
             batch_size, AUGMENTATIONS[settings["data.augment"]], spec.input_shape[0]
@@ -148,8 +148,6 @@ def _read(
 def _restore(directory: epath.Path, spec: ClassifierSpec) -> Standardized:
     graph, *parts = nnx.split(spec.build(jax.random.key(0)), nnx.Param, ...)
     params, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts])
-    if not directory.exists() or not any(directory.glob("*/weights")):
-        raise UserError(f"{directory} holds no checkpoint. Copy the whole run folder.")
     item = "best" if any(directory.glob("*/best")) else "weights"
 
     def refuse_older(_: str) -> NoReturn:

@@ -24,6 +24,7 @@ from jaxnoise.tasks.classification.inputs import InputPipeline
 from jaxnoise.tasks.classification.label_issues import LabelIssues
 from jaxnoise.tasks.classification.objective import ClassificationObjective
 from jaxnoise.theory import Tolerance
+from jaxnoise.training import fingerprint
 from jaxnoise.training.task import MAX_FEATURE_ROWS, Results
 
 MAX_RESIDENT_BYTES = 2**31  # Larger arrays stay on the host, and go to the devices in batches.
@@ -89,7 +90,7 @@ class Classification:
         )
 
     @property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> dict[str, str]:
         dataset = self.dataset
         parts = [self.given, np.array([*dataset.class_names, str(dataset.digest)])]
         for split in (dataset.train, *dataset.tests.values()):
@@ -98,7 +99,7 @@ class Classification:
                 parts.append(split.inputs)
             elif split.names is not None and dataset.digest is None:  # Pictures, by their paths.
                 parts.append(np.frombuffer(os.fsencode("\0".join(split.names)), np.uint8))
-        return batching.fingerprint(*parts)
+        return {"data": batching.fingerprint(*parts), **fingerprint.of_dataset(dataset)}
 
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         order = self.train_rows[batching.shuffled(self.size, self.seed, epoch)]

@@ -18,6 +18,7 @@ from jaxnoise.tasks.language.catalog import TASKS, TaskSpec
 from jaxnoise.tasks.language.evaluation import HELD_OUT, Evaluator
 from jaxnoise.tasks.language.sources import Corpus, DataOptions, Example
 from jaxnoise.tasks.language.task import FineTuning, TokenObjective
+from jaxnoise.training import fingerprint
 
 
 def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
@@ -45,6 +46,7 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
         train=train,
         validation=validation if corpus.validation else None,
         evaluator=Evaluator(corpus.tests, spec, chat, options.max_length, options.max_new_tokens),
+        corpus_digest=fingerprint.of_values([clean.train, clean.validation, clean.tests]),
         facts={
             "noise_rate": noise_rate,
             "train_size": len(train.sequences),

@@ -59,6 +59,7 @@ class FineTuning:
       train: The given, possibly wrong, responses to learn.
       validation: Given responses that are held out, if any.
       evaluator: Scores the tests. It runs only at the end, because generation is slow.
+      corpus_digest: A digest of every split as it was read.
       facts: What the summary says about the data.
       export: Gives the files of the trained model, if they are wanted.
     """
@@ -68,6 +69,7 @@ class FineTuning:
     train: PackedLoader
     validation: PackedLoader | None
     evaluator: Evaluator
+    corpus_digest: str
     facts: dict[str, Any]
     export: Callable[[Decoder], dict[str, bytes]] | None
 
@@ -81,9 +83,10 @@ class FineTuning:
         return len(self.train.sequences)
 
     @property
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> dict[str, str]:
         sequences = self.train.sequences
-        return batching.fingerprint(sequences.starts, *sequences.tokens)
+        learnt = batching.fingerprint(sequences.starts, *sequences.tokens)
+        return {"data": learnt, "source": self.corpus_digest}
 
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         return self.train.batches(epoch, start)
