@@ -62,6 +62,30 @@ COLUMNS = {
     "kind_number": (KIND + 5, "left out, giving the label away"),
     "second_opinion": (NAMES[GOLD], "left out, giving the label away"),
     "gold_label": (GOLD, "left out, giving the label away"),
+    "weight": ([f"{n / 10} kg" for n in RNG.integers(900, size=SIZE)], "numbers"),
+    "seat": ([f"{n % 9}{'ABCDEF'[n % 6]}" for n in range(SIZE)], "categories"),
+    "tenure": (
+        RNG.choice([*(f"{n} years" for n in range(2, 10)), "10+ years"], SIZE),
+        "categories",
+    ),
+    "area": (RNG.choice(["02134", "10115", "90210"], SIZE), "categories"),
+    "zip": (RNG.choice([10115, 80331, 90210], SIZE), "categories"),
+    "month": ([f"{n % 12 + 1:02}" for n in range(SIZE)], "numbers"),
+    "genotype": (RNG.choice(["AA", "Aa", "aa"], SIZE), "categories"),
+    "mobile": ([f"0{n}" for n in RNG.integers(10**9, 10**10, SIZE)], "left out, looking like ids"),
+    "contact": ([f"+44 20 79{n:02} {n:04}" for n in range(SIZE)], "left out, looking like ids"),
+    "embedding": ([str(v) for v in RNG.normal(size=(SIZE, 12))], "lists of numbers"),
+    "place": ([f"{a:.3f}, {b:.3f}" for a, b in RNG.normal(size=(SIZE, 2))], "lists of numbers"),
+    "OrderDate": (RNG.integers(30_000, 45_322, SIZE), "left out, being dates"),
+    "signup": (RNG.integers(45_000, 45_322, SIZE), "left out, being dates"),
+    "pressure": (45_000 + 30 * KIND + RNG.integers(90, size=SIZE), "numbers"),
+    "amount_due": (RNG.integers(6_000, 50_000, SIZE), "numbers"),
+    "departure": ([f"{800 * k + n:04}" for n, k in enumerate(KIND)], "numbers"),
+    "salary": (RNG.integers(30_000, 50_000, SIZE), "numbers"),
+    "shipped": (20240101 + RNG.integers(28, size=SIZE), "left out, being dates"),
+    "seen_at": (1_706_659_200 + RNG.integers(10**6, size=SIZE), "left out, being dates"),
+    "lead_time": (RNG.random(SIZE), "numbers"),
+    "part": (RNG.choice(["train", "test"], SIZE), "left out, being records of the labelling"),
     "neighbour": (RNG.choice(NAMES, SIZE), "categories"),
 }
 
@@ -80,6 +104,131 @@ def test_an_id_that_results_will_not_show_is_pointed_out(load):
 def test_a_binary_feature_is_not_taken_for_a_binary_label(load):
     dataset = load({"smokes": (GOLD > 0) * 1, "label": (KIND > 0) * 1})
     assert role(dataset, "smokes") == "numbers"
+
+
+def test_a_labelling_tools_columns_are_no_features(load):
+    tool = {"annotator": GOLD + 7, "lead_time": RNG.random(SIZE), "label:confidence": KIND / 2}
+    dataset = load(BASE | tool)
+    assert {role(dataset, name) for name in tool} == {"left out, being records of the labelling"}
+    assert role(load(BASE | tool, keep_columns="lead_time"), "lead_time") == "numbers"
+
+
+def votes_for(truth, voters=5, classes=3):
+    """Each voter's choice, and the number of votes for each class."""
+    rng = np.random.default_rng(1)
+    guesses = rng.integers(classes, size=(voters, SIZE))
+    choices = np.where(rng.random((voters, SIZE)) < 0.6, truth, guesses)
+    return choices, np.eye(classes, dtype=int)[choices].sum(axis=0)
+
+
+@pytest.mark.parametrize("scale", [1, 0.2, 20])
+def test_votes_beside_their_majority_are_a_leak(load, scale):
+    _, counts = votes_for(KIND)
+    votes = dict(zip("abc", scale * counts.T, strict=True))
+    dataset = load({"x": BASE["x"], "n": GOLD + 3, **votes, "label": NAMES[counts.argmax(1)]})
+    assert {role(dataset, name) for name in votes} == {"left out, giving the label away"}
+    assert role(dataset, "x") == role(dataset, "n") == "numbers"
+
+
+def test_voters_beside_their_majority_are_a_leak(load):
+    choices, counts = votes_for(KIND > 0, voters=3, classes=2)
+    voters = dict(zip("abc", choices, strict=True))
+    dataset = load({"x": BASE["x"], **voters, "label": counts.argmax(1)})
+    assert {role(dataset, name) for name in voters} == {"left out, giving the label away"}
+
+
+@pytest.mark.parametrize(("name", "classes"), [("true_label", 2), ("y_true", 2), ("v7", 3)])
+def test_the_truth_behind_noisy_labels_is_a_leak(load, name, classes):
+    truth = KIND % classes
+    noisy = np.where(np.arange(SIZE) % 5, truth, (truth + 1) % classes)
+    dataset = load({"x": BASE["x"], name: truth, "label": noisy})
+    assert role(dataset, name) == "left out, giving the label away"
+
+
+def test_a_column_that_decides_the_label_is_used_and_named(load):
+    strong = {f"s{k}": 9 + 8 * (k == KIND) + RNG.normal(size=SIZE) for k in range(3)}
+    dataset = load(BASE | strong | {"size": KIND + RNG.random(SIZE)})
+    assert dataset.train.inputs.shape[1] == 5
+    assert any(note.startswith("Likely leaks") and ": size." in note for note in dataset.notes)
+    assert "Likely leaks" not in "".join(load(BASE).notes)
+
+
+AMOUNTS = (RNG.integers(10, 900, SIZE) / 10).tolist()
+
+
+def with_amounts(spell, count=SIZE):
+    return {"amount": list(map(spell, AMOUNTS[:count])), "label": NAMES[KIND[:count]]}
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda x: f"{x} kg",
+        lambda x: f"{x}KG".replace(".", ","),
+        lambda x: f"{x} kg" if x > 30 else f"{1000 * x:.0f} g",
+        lambda x: f"{x}k" if x > 30 else f"{1000 * x:.0f}",
+        lambda x: f"{x} m²",
+    ],
+)
+def test_numbers_with_units_are_numbers(load, spell):
+    dataset = load(with_amounts(spell), test=with_amounts(spell, 1))
+    np.testing.assert_allclose(
+        dataset.train.inputs, load(with_amounts(str)).train.inputs, atol=1e-6
+    )
+    np.testing.assert_array_equal(dataset.tests["test"].inputs, dataset.train.inputs[:1])
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "message"),
+    [
+        ("{} kg", "{} cm", "Numbers are expected"),
+        ("{}", "{} kg", "Numbers are expected"),
+        ("${}", "{} EUR", r"mix \$ and €"),
+        ("{}%", "{}", "100 times off"),
+        ("{}", "{}%", "100 times off"),
+        ("[{}, 1]", "[{}, 1, 2]", "Lists of 2 numbers are expected"),
+        ("[{} 1. ... 2. 3.]", "", "cut short"),
+    ],
+)
+def test_a_column_on_another_scale_is_refused(load, trained, new, message):
+    with pytest.raises(UserError, match=message):
+        load(with_amounts(trained.format), test=with_amounts(new.format, 9))
+
+
+@pytest.mark.parametrize(
+    ("trained", "new", "note"),
+    [
+        ("{} kg".format, str, "no unit, read as 'kg': 9"),
+        ("{}%".format, lambda x: x / 100, "no unit, read as fractions: 9"),
+        (str, lambda x: 1000 * x, "Are they in the same unit?"),
+    ],
+)
+def test_a_column_that_may_be_on_another_scale_is_pointed_out(load, trained, new, note):
+    assert load(with_amounts(trained), test=with_amounts(new, 9)).notes[-1].endswith(note)
+
+
+def test_a_list_in_a_cell_gives_its_numbers(load):
+    vectors = RNG.normal(size=(SIZE, 3)).round(4)
+    test = {"v": [" ".join(map(str, vectors[0])), ""], "label": ["cat", "cat"]}
+    dataset = load({"v": [str(v.tolist()) for v in vectors], "label": NAMES[KIND]}, test=test)
+    expected = (vectors - vectors.mean()) / vectors.std()
+    np.testing.assert_allclose(dataset.train.inputs, expected, atol=1e-5)
+    np.testing.assert_allclose(dataset.tests["test"].inputs, [expected[0], [0, 0, 0]], atol=1e-5)
+
+
+def test_a_code_is_known_without_its_leading_zeros(load):
+    test = {"area": ["02134", "2134", "2134.0"], "label": ["cat"] * 3}
+    inputs = (
+        load({"area": COLUMNS["area"][0], "label": NAMES[KIND]}, test=test).tests["test"].inputs
+    )
+    assert inputs[0] == inputs[1] == inputs[2] > 0
+
+
+def test_ignored_columns_are_not_shown(load):
+    dataset = load(
+        BASE | {"mail": [f"{n}@example.org" for n in range(SIZE)]}, ignore_columns="mail"
+    )
+    assert list(dataset.fields(0)) == ["x", "label"]
 
 
 def test_settings_name_columns_and_none_of_those_is_a_feature(load):

@@ -1,8 +1,8 @@
 """Tables as people really save them, from a file to a `Dataset`.
 
 `formats` reads the file into a `Table` of text. `labels` finds the classes, and `roles` decides
-what each other column is. `features` turns those into inputs, with `numbers` and `words`. `source`
-runs these steps in order.
+what each other column is, with `clues` and `leaks`. `features` turns those into inputs, with
+`numbers`, `units`, `vectors`, `spellings` and `words`. `source` runs these steps in order.
 """
 
 from jaxnoise.data.tables.features import Embedder, Preprocessing, no_embedder

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from jaxnoise.data.dataset import Slots
-from jaxnoise.data.tables import labels, numbers, roles, words
+from jaxnoise.data.tables import numbers, roles, spellings, units, vectors, words
 from jaxnoise.data.tables.table import Table, canonical, listing, sample
 from jaxnoise.errors import UserError
 
@@ -21,6 +21,7 @@ MAX_CATEGORIES = 12_000
 MAX_INPUT_BYTES = 2**33
 
 _CHUNK = 2**13
+_FAR = 20  # In spreads from the median.
 
 type Encoder = Callable[[Sequence[str]], np.ndarray]  # From texts to `[N, D]` inputs.
 type Embedder = Callable[[str], Encoder]  # Takes the name of a pretrained model.
@@ -45,6 +46,8 @@ class Column:
         distribution is the standard deviation.
       tokens: The categories or words that are known.
       idf: The inverse document frequency of each word.
+      unit: The unit of numbers, such as `kg` or `%`. None in runs that did not look for one.
+      digits: The length of categories that are codes with leading zeros, else 0.
     """
 
     name: str
@@ -56,6 +59,8 @@ class Column:
     spread: float = 1.0
     tokens: list[str] = dataclasses.field(default_factory=list)
     idf: list[float] = dataclasses.field(default_factory=list)
+    unit: str | None = None
+    digits: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,6 +98,8 @@ class Preprocessing:
                 column = _fit_numbers(name, sample(cells), marks[name])
             elif role == roles.CATEGORY:
                 column = _fit_categories(name, cells, MAX_CATEGORIES // columns_by_role[role])
+            elif role == roles.VECTOR:
+                column = _fit_vectors(name, cells, f"column {name!r} of {table.where}")
             elif text_model:
                 encode = embedder(text_model)
                 column = Column(name, role, dense=encode([""]).shape[1])
@@ -142,9 +149,13 @@ class Preprocessing:
             dense = inputs[:, first_dense : first_dense + column.dense]
             slots = inputs[:, first_slot : first_slot + column.slots]
             if column.role == roles.NUMBER:
-                values = numbers.parse(cells, marks[name])
+                values = numbers.parse(cells, marks[name], column.unit)
                 notes += _check_numbers(cells, values, where)
+                notes += _check_scale(cells, values, column, where)
                 dense[:] = _scaled(values, column)
+            elif column.role == roles.VECTOR:
+                values = vectors.parse(cells, column.dense, where)
+                dense[:] = np.nan_to_num((values - column.center) / column.spread).clip(-30, 30)
             elif column.role == roles.CATEGORY and column.slots:
                 ids = _category_ids(cells, column)
                 notes += _note_unknown(cells[ids < 0], where)
@@ -173,7 +184,8 @@ def _encode_into(target: np.ndarray, cells: np.ndarray, encode: Encoder) -> None
 
 
 def _fit_numbers(name: str, cells: np.ndarray, mark: str) -> Column:
-    values = numbers.parse(cells, mark)
+    unit = units.of_column(cells)
+    values = numbers.parse(cells, mark, unit)
     known = values[~np.isnan(values)]
     low, center, high = np.quantile(known, (0.16, 0.5, 0.84)) if len(known) else (0, 0, 0)
     spread = (high - low) / 2
@@ -181,7 +193,17 @@ def _fit_numbers(name: str, cells: np.ndarray, mark: str) -> Column:
         distances = np.abs(known[known != center] - center)
         spread = np.median(distances) if len(distances) else 1
     dense = 2 if len(known) < len(values) else 1
-    return Column(name, roles.NUMBER, dense, mark=mark, center=float(center), spread=float(spread))
+    center, spread = float(center), float(spread)
+    return Column(name, roles.NUMBER, dense, mark=mark, center=center, spread=spread, unit=unit)
+
+
+def _fit_vectors(name: str, cells: np.ndarray, where: str) -> Column:
+    """Scales all entries alike, which keeps the distances between embeddings."""
+    size = vectors.length(sample(cells, roles.SAMPLE), where)
+    values = vectors.parse(sample(cells, 1000), size, where)
+    known = values[~np.isnan(values)].astype(float)
+    center, spread = (known.mean(), known.std()) if len(known) else (0, 1)
+    return Column(name, roles.VECTOR, size, center=float(center), spread=float(spread or 1))
 
 
 def _scaled(values: np.ndarray, column: Column) -> np.ndarray:
@@ -211,19 +233,44 @@ def _check_numbers(cells: np.ndarray, values: np.ndarray, where: str) -> list[st
     return [f"Cells in {where} that are not numbers, read as missing: {total:,} ({examples})"]
 
 
+def _check_scale(cells: np.ndarray, values: np.ndarray, column: Column, where: str) -> list[str]:
+    """Returns notes on numbers that may be in another unit than those of the training file."""
+    notes = []
+    if column.unit is not None:
+        usual = abs(column.center) or column.spread
+        notes += numbers.check_units(cells, values, column.unit, usual, where)
+    known = values[~np.isnan(values)]
+    if len(known) and abs(np.median(known) - column.center) > _FAR * column.spread:
+        notes.append(
+            f"Numbers in {where} are about {np.median(known):.4g}, but those trained on were about "
+            f"{column.center:.4g}. Are they in the same unit?"
+        )
+    return notes
+
+
 def _fit_categories(name: str, cells: np.ndarray, max_categories: int) -> Column:
+    by_cell = collections.Counter(cells.tolist())
+    groups = spellings.group(by_cell)
+    token_of = {cell: token for token, group in groups.items() for cell in group}
     counts: collections.Counter[str] = collections.Counter()
-    for cell, count in collections.Counter(cells.tolist()).items():
-        counts[labels.key(cell)] += count
+    for cell, count in by_cell.items():
+        counts[token_of[cell]] += count
     tokens = [token for token, count in counts.most_common(max_categories) if count > 1]
-    return Column(name, roles.CATEGORY, slots=1 if tokens else 0, tokens=tokens)
+    codes = [token for token in tokens if token.isdecimal()]
+    padded = len(set(map(len, codes))) == 1 and any(code.startswith("0") for code in codes)
+    digits = len(codes[0]) if padded else 0
+    return Column(name, roles.CATEGORY, slots=1 if tokens else 0, tokens=tokens, digits=digits)
 
 
 def _category_ids(cells: np.ndarray, column: Column) -> np.ndarray:
     """Returns the position of each cell among the column's tokens, or -1."""
-    by_token = {token: number for number, token in enumerate(column.tokens)}
-    typed = cells.tolist()
-    by_cell = {cell: by_token.get(labels.key(cell), -1) for cell in set(typed)}
+    find, typed = spellings.finder(column.tokens), cells.tolist()
+    by_cell = {}
+    for cell in set(typed):
+        position = find(cell)
+        if position is None and (code := spellings.key(cell)).isdecimal():
+            position = find(code.zfill(column.digits))  # A spreadsheet drops leading zeros.
+        by_cell[cell] = -1 if position is None else position
     return np.array([by_cell[cell] for cell in typed])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from jaxnoise.data.tables import units
 from jaxnoise.data.tables.table import Table, canonical, sample
 from jaxnoise.errors import UserError
 
@@ -58,18 +59,19 @@ def value(cell: str, mark: str) -> float:
     return float(sign + digits + exponent)
 
 
-def numeric_share(cells: np.ndarray) -> float:
+def numeric_share(cells: np.ndarray, unit: str = "") -> float:
     """The share of numbers among the cells that are not missing; 0 if all are."""
     sampled = sample(cells[cells != ""], _SAMPLE)
-    is_number = ~np.isnan(parse(sampled, "."))
+    is_number = ~np.isnan(parse(sampled, ".", unit))
     missing = sum(is_missing(cell) for cell in sampled[~is_number].tolist())
     return float(is_number.sum() / max(len(sampled) - missing, 1))
 
 
-def parse(cells: np.ndarray, mark: str) -> np.ndarray:
+def parse(cells: np.ndarray, mark: str, unit: str | None = None) -> np.ndarray:
     """The column's values, with NaN for whatever is not a finite number.
 
-    `mark` is the decimal mark of cells that can be read with either.
+    `mark` is the decimal mark of cells that can be read with either. Cells in another unit
+    of the same kind are converted to `unit`.
     """
     with_point = cells
     if mark == ",":
@@ -80,19 +82,60 @@ def parse(cells: np.ndarray, mark: str) -> np.ndarray:
     for start in range(0, len(cells), _CHUNK):
         rows = slice(start, start + _CHUNK)
         pairs = zip(with_point[rows].tolist(), cells[rows].tolist(), strict=True)
-        values[rows] = [_parse_cell(plain, cell, mark) for plain, cell in pairs]
+        values[rows] = [_parse_cell(plain, cell, mark, unit) for plain, cell in pairs]
     values[np.isinf(values)] = np.nan
     return values
 
 
-def _parse_cell(plain: str, cell: str, mark: str) -> float:
+def _parse_cell(plain: str, cell: str, mark: str, unit: str | None) -> float:
     """Tries `float`, which is quick, then the column's decimal mark, then the other one."""
     try:
         return float(plain or "nan")
     except ValueError:
+        cell, word = units.split(cell) if unit else (cell, "")
+        factor = units.factor(word, unit) if unit and word else 1
         number = value(cell, mark)
         other_mark = "," if mark == "." else "."
-        return value(cell, other_mark) if math.isnan(number) else number
+        return factor * (value(cell, other_mark) if math.isnan(number) else number)
+
+
+def check_units(
+    cells: np.ndarray, values: np.ndarray, unit: str, usual: float, where: str
+) -> list[str]:
+    """Refuses numbers on another scale than their column's, and notes those that may be.
+
+    Args:
+      cells: A column as it was typed.
+      values: What `parse` made of it.
+      unit: The unit of the training column.
+      usual: The size of its numbers.
+      where: What messages call the column.
+    """
+    nonzero = np.nan_to_num(values) != 0
+    cells, values = cells[nonzero], values[nonzero]
+    found = units.of_cells(cells)
+    currencies = sorted({unit, *found[found != ""].tolist()} & set(units.CURRENCIES.values()))
+    if len(currencies) > 1:
+        raise UserError(
+            f"The amounts in {where}, or those trained on, mix {' and '.join(currencies)}. "
+            "Convert them to one currency, or name the column in data.ignore_columns."
+        )
+    odd = (found == units.PERCENT) != (unit == units.PERCENT)
+    if (
+        odd.any()
+    ):  # `5` may be 5% or 500%. The reading that is nearer the usual size has to be ours.
+        typical = np.median(np.abs(values[odd]))
+        other = typical / 100 if unit == units.PERCENT else typical * 100
+        if abs(math.log(other / usual)) < abs(math.log(typical / usual)):
+            raise UserError(
+                f"{cells[odd][0]!r} in {where} differs by its percent sign from the numbers "
+                "trained on, and seems to be 100 times off. Write them all in one way."
+            )
+    bare = found == ""
+    if not bare.any() or unit in ("", units.THOUSANDS, *units.CURRENCIES):
+        return []
+    reading = "fractions" if unit == units.PERCENT else repr(unit)
+    return [f"Numbers in {where} with no unit, read as {reading}: {np.count_nonzero(bare):,}"]
 
 
 def decimal_marks(
@@ -122,8 +165,9 @@ def _mark_of_column(cells: np.ndarray) -> tuple[str, str]:
     has_mark = (np.strings.find(cells, ",") >= 0) | (np.strings.find(cells, ".") >= 0)
     points, commas, ambiguous = 0, 0, ""
     for cell in sample(cells[has_mark], _SAMPLE).tolist():
-        fits_point = not math.isnan(value(cell, "."))
-        fits_comma = not math.isnan(value(cell, ","))
+        number, _ = units.split(cell)
+        fits_point = not math.isnan(value(number, "."))
+        fits_comma = not math.isnan(value(number, ","))
         points += fits_point
         commas += fits_comma
         if fits_point and fits_comma and not ambiguous:
@@ -140,7 +184,7 @@ def _default_mark(table: Table, name: str, ambiguous: str, *, training: bool) ->
     if not ambiguous or (seen == "." and not semicolons):
         return "."
     cells = table.columns[name]
-    without_mark = parse(cells[np.strings.find(cells, seen) < 0], ".")
+    without_mark = parse(cells[np.strings.find(cells, seen) < 0], ".", units.of_column(cells))
     if training and not np.nan_to_num(without_mark).any():
         # The two readings differ by a factor of 1,000 throughout, which scaling removes.
         return seen if semicolons else "."

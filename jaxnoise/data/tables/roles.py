@@ -1,13 +1,14 @@
 """Decides each column's role: the label, the id, a kind of feature, or left out."""
 
+import collections
 import dataclasses
-import re
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxnoise.data.tables import labels, numbers, words
-from jaxnoise.data.tables.table import Table, canonical, listing, sample
+from jaxnoise.data.tables import clues, leaks, numbers, spellings, units, vectors, words
+from jaxnoise.data.tables.table import Table, listing, sample
 
 # A role is also the text that a run prints. Those of features are saved in run folders.
 LABEL = "label"
@@ -15,30 +16,20 @@ ID = "id"
 NUMBER = "numbers"
 CATEGORY = "categories"
 TEXT = "text"
+VECTOR = "lists of numbers"
 IGNORED = "ignored"
 CONSTANT = "left out, being the same in every row"
 IDENTIFIER = "left out, looking like ids"
 DATE = "left out, being dates"
 LEAK = "left out, giving the label away"
+BOOKKEEPING = "left out, being records of the labelling"
 
-FEATURES = NUMBER, CATEGORY, TEXT
-_GUESSES = IDENTIFIER, DATE, LEAK  # `keep_columns` overrules these.
+FEATURES = NUMBER, CATEGORY, TEXT, VECTOR
+_GUESSES = IDENTIFIER, DATE, BOOKKEEPING, LEAK  # `keep_columns` overrules these.
 
-_MIN_CELLS = 20  # With fewer, "all different" and "always agrees" happen by chance.
-_SAMPLE = 20_000
-_ID_NAME = re.compile(r"(.*[\W_])?(id|uuid|guid|idx)|id[\W_].*|index|row|unnamed:? \d+")
-_LABEL_NAME = re.compile(r"label|truth|annotat|^(gold|target|true|clean)[\W_]?(class|standard)?$")
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DAYS = (
-    r"\d{4}(?P<a>[-/.])\d\d?(?P=a)\d\d?",  # 2024-01-31
-    r"\d\d?(?P<b>[-/.])\d\d?(?P=b)(\d\d)?\d\d",  # 31.1.2024
-    rf"\d\d?[- ]{_MONTH}[- ]\d{{2,4}}",  # 31 jan 2024
-    rf"{_MONTH} \d\d?,? \d{{4}}",  # january 31, 2024
-)
-_TIME = r"[t ]\d\d?:\d\d.{0,20}"
-_DATE = re.compile(f"({'|'.join(_DAYS)})({_TIME})?")
-# Sharing such values with the label does not make a column a copy of it.
-_COMMON_VALUES = re.compile(r"[-+\d.,]+|.|yes|no|true|false")
+SAMPLE = 20_000  # The rows on which roles are decided.
+_SMALL_SAMPLE = 2_000
+_FEW_VALUES = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,14 +69,29 @@ def from_options(table: Table, options: Options) -> dict[str, str]:
 
 def assign(
     table: Table, options: Options, class_ids: np.ndarray, class_names: Sequence[str]
-) -> dict[str, str]:
-    """Returns every column's role: from the settings if they give one, else from its cells."""
-    given = from_options(table, options)
-    kept = _listed_columns(table, options.keep_columns, "keep_columns")
-    return {
-        name: given.get(name) or _guess(name, cells, class_ids, class_names, keep=name in kept)
-        for name, cells in table.columns.items()
+) -> tuple[dict[str, str], list[str]]:
+    """Returns every column's role, from the settings or else its cells, and notes on leaks."""
+    given, kept = from_options(table, options), kept_columns(table, options)
+    given = dict.fromkeys(clues.bookkeeping(table.columns) - set(kept), BOOKKEEPING) | given
+    labels = leaks.Labels(class_ids, class_names)
+    roles = {
+        name: given.get(name) or _guess(table, name, labels, keep=name in kept)
+        for name in table.columns
     }
+    features = {name: role for name, role in roles.items() if role in FEATURES}
+    guessed = {name: role for name, role in features.items() if name not in kept}
+    votes, suspects = _find_leaks(table, guessed, labels)
+    if len(votes) < len(features):
+        roles |= dict.fromkeys(votes, LEAK)
+    else:  # With nothing else to learn from, they must be meant as the features.
+        suspects += votes
+    suspects = [name for name in features if name in suspects and roles[name] != LEAK]
+    if not suspects:
+        return roles, []
+    return roles, [
+        f"Likely leaks, which predict the label very well alone and are used: {listing(suspects)}. "
+        "Name any that new rows will not have in data.ignore_columns."
+    ]
 
 
 def kept_columns(table: Table, options: Options) -> list[str]:
@@ -113,120 +119,110 @@ def _listed_columns(table: Table, names: str, setting: str) -> list[str]:
     return [table.require(part, f"Correct data.{setting}.") for part in parts if part]
 
 
-def _guess(
-    name: str, cells: np.ndarray, class_ids: np.ndarray, class_names: Sequence[str], *, keep: bool
-) -> str:
+class _Values(NamedTuple):
+    """A column's distinct values, whatever their spelling, and each cell's position among them."""
+
+    distinct: list[str]
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, cells: np.ndarray) -> Self:
+        typed = cells.tolist()
+        groups = spellings.group(collections.Counter(typed))
+        names = {cell: name for name, group in groups.items() for cell in group}
+        positions: dict[str, int] = {}  # In the order of the rows.
+        codes = [positions.setdefault(names[cell], len(positions)) for cell in typed]
+        return cls(list(positions), np.array(codes))
+
+
+def _guess(table: Table, name: str, labels: leaks.Labels, *, keep: bool) -> str:
     """Returns the role of a column. With `keep`, it is a feature unless it is constant."""
-    num_rows = len(cells)
+    cells = table.columns[name]
     # If the sample is constant, only the whole column can tell whether anything varies.
-    if len(set(sample(cells, _SAMPLE).tolist())) > 1:
-        cells, class_ids = sample(cells, _SAMPLE), sample(class_ids, _SAMPLE)
-    values, codes = _factorize(cells)
+    if len(set(sample(cells, SAMPLE).tolist())) > 1:
+        cells, labels = sample(cells, SAMPLE), labels._replace(ids=sample(labels.ids, SAMPLE))
+    values, codes = _Values.of(cells)
     if len(values) < 2:
         return CONSTANT
-
-    is_filled = np.array([value != "" for value in values])[codes]
-    num_filled = int(is_filled.sum())
-    may_leak = not keep and len(cells) >= _MIN_CELLS and len(values) <= 2 * len(class_names) + 2
-    if may_leak and _leaks(name, values, codes[is_filled], class_ids[is_filled], class_names):
+    if not keep and leaks.is_copy(name, values, codes, labels):
         return LEAK
+    if not keep and clues.are_split_names(values):
+        return BOOKKEEPING
 
+    num_filled = int(np.array([value != "" for value in values])[codes].sum())
     values = [value for value in values if value]
-    if _is_named_like_an_id(name):
+    if clues.is_named_like_an_id(name):
         # An id that many rows share, such as a shop's, is a category.
-        if len(values) <= num_filled / _MIN_CELLS:
+        if len(values) <= num_filled / leaks.MIN_CELLS:
             return CATEGORY
         if not keep:
             return IDENTIFIER
-    if numbers.numeric_share(cells) >= 0.8:
-        all_unique = num_filled >= _MIN_CELLS and len(values) == num_filled
-        if not keep and all_unique and _is_row_counter(values, num_rows):
-            return IDENTIFIER
+    if not _holds_numbers(cells, len(values)):
+        if vectors.length(cells, f"column {name!r} of {table.where}"):
+            return VECTOR
+        return _guess_from_strings(values, num_filled, keep=keep)
+
+    mostly_unique = num_filled >= leaks.MIN_CELLS and len(values) > 0.9 * num_filled
+    are_codes = clues.are_codes(name, [value for value in values if not numbers.is_missing(value)])
+    if are_codes and not mostly_unique:
+        return CATEGORY
+    if keep:
         return NUMBER
-    return _guess_from_strings(values, num_filled, keep=keep)
+    parsed = numbers.parse(sample(cells, _SMALL_SAMPLE), ".")
+    known = ~np.isnan(parsed)
+    parsed, class_ids = parsed[known], sample(labels.ids, _SMALL_SAMPLE)[known]
+    if len(parsed) and clues.are_numeric_dates(name, parsed):
+        return DATE
+    if mostly_unique and len(values) == num_filled and clues.is_row_counter(values, len(table)):
+        return IDENTIFIER
+    # These two signs are too weak to cost a column that tells the classes apart.
+    if len(parsed) and (are_codes or clues.may_be_excel_dates(parsed)):
+        guess = IDENTIFIER if are_codes else DATE
+        return NUMBER if leaks.varies_by_class(parsed, class_ids) else guess
+    return NUMBER
+
+
+def _holds_numbers(cells: np.ndarray, num_values: int) -> bool:
+    if numbers.numeric_share(cells) >= 0.8:
+        return True
+    # Among a few values, those such as `10+ years` are worth more as categories than as missing.
+    needed = 1 if num_values <= _FEW_VALUES else 0.8
+    unit = units.of_column(sample(cells, _SMALL_SAMPLE))
+    return bool(unit) and numbers.numeric_share(cells, unit) >= needed
 
 
 def _guess_from_strings(values: list[str], num_filled: int, *, keep: bool) -> str:
     """Returns the role of a column whose `num_filled` cells have these distinct values."""
     sampled = values[:: max(1, len(values) // 1000)]
-    date_share = np.mean([bool(_DATE.fullmatch(value)) for value in sampled])
-    if not keep and date_share > 0.8:
+    if not keep and clues.are_dates(sampled):
         return DATE
+    mostly_unique = num_filled >= leaks.MIN_CELLS and len(values) > 0.9 * num_filled
     mean_words = np.mean([words.count(value) for value in sampled])
     many_values = len(values) > min(100, num_filled / 2)
-    if mean_words >= 4 or (mean_words >= 1.5 and many_values):
+    is_text = mean_words >= 4 or (mean_words >= 1.5 and many_values)
+    if is_text and not clues.are_telephone_numbers(sampled):
         return TEXT
-    mostly_unique = num_filled >= _MIN_CELLS and len(values) > 0.9 * num_filled
     if mostly_unique:
         return TEXT if keep else IDENTIFIER
     return CATEGORY
 
 
-def _factorize(cells: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Returns the distinct values in canonical form, and each cell's position among them."""
-    typed = cells.tolist()
-    by_value: dict[str, int] = {}
-    by_cell = {}
-    for cell in dict.fromkeys(typed):
-        by_cell[cell] = by_value.setdefault(canonical(cell), len(by_value))
-    return list(by_value), np.array([by_cell[cell] for cell in typed])
-
-
-def _is_named_like_an_id(name: str) -> bool:
-    spaced = re.sub("(?<=[a-z])I[dD]$", " id", name)  # customerId
-    return bool(_ID_NAME.fullmatch(spaced.casefold()))
-
-
-def _is_row_counter(values: list[str], num_rows: int) -> bool:
-    """Returns whether distinct whole numbers fill most of a range, or rise in small steps."""
-    if not all(value.isdecimal() and len(value) < 19 for value in values):
-        return False
-    integers = np.array([int(value) for value in values])
-    rising = (np.diff(integers) > 0).all()
-    max_mean_step = 10 if rising else 1.2
-    return bool(np.ptp(integers) < num_rows * max_mean_step)
-
-
-def _leaks(
-    name: str,
-    values: list[str],
-    codes: np.ndarray,
-    class_ids: np.ndarray,
-    class_names: Sequence[str],
-) -> bool:
-    """Returns whether a column is the label under other names, or another opinion on it.
-
-    Args:
-      name: The column's name.
-      values: Its distinct values.
-      codes: The position among `values` of each cell that is not empty.
-      class_ids: The labels of those cells' rows.
-      class_names: The name of each class id.
-    """
-    num_classes = len(class_names)
-    num_values = len(np.unique(codes))
-    pairs, pair_counts = np.unique(codes * num_classes + class_ids, return_counts=True)
-    one_class_per_value = len(pairs) == num_values == num_classes
-    if one_class_per_value and len(codes) >= max(_MIN_CELLS, 2 * num_classes):
-        return len(np.unique(class_ids)) == num_classes
-
-    class_keys = {labels.key(class_name) for class_name in class_names}
-    shared = [value for value in values if labels.key(value) in class_keys]
-    has_class_values = len(shared) > num_values / 2
-    has_label_name = bool(_LABEL_NAME.search(canonical(name)))
-    only_common = all(_COMMON_VALUES.fullmatch(value) for value in shared)
-    if not has_label_name and (not has_class_values or only_common):
-        return False
-    # One sign is weak: an honest `origin` has the same values as the label `destination`.
-    threshold = 0.1 if has_class_values and has_label_name else 0.3
-
-    # Goodman and Kruskal's lambda is the share of errors that knowing the column saves. With the K
-    # classes weighted equally, so that a column that tracks a rare class counts too, it is
-    # (Σ_value max_class P(value | class) - 1) / (K - 1).
-    pair_values, pair_classes = np.divmod(pairs, num_classes)
-    class_sizes = np.bincount(class_ids, minlength=num_classes)
-    likelihoods = pair_counts / class_sizes[pair_classes]
-    best = np.zeros(len(values))
-    np.maximum.at(best, pair_values, likelihoods)
-    classes_seen = int(np.count_nonzero(class_sizes))
-    return bool(best.sum() - 1 > threshold * max(classes_seen - 1, 1))
+def _find_leaks(
+    table: Table, features: dict[str, str], labels: leaks.Labels
+) -> tuple[list[str], list[str]]:
+    """Returns the columns that hold the votes behind the label, and those that may be leaks."""
+    labels = labels._replace(ids=sample(labels.ids, _SMALL_SAMPLE))
+    quantities, opinions, suspects = {}, {}, []
+    for name, role in features.items():
+        if role not in (NUMBER, CATEGORY):
+            continue
+        cells = sample(table.columns[name], _SMALL_SAMPLE)
+        values, codes = _Values.of(cells)
+        if role == NUMBER:
+            quantities[name] = numbers.parse(cells, ".", units.of_column(cells))
+        if len(values) <= len(labels.names) + 1:
+            opinions[name] = leaks.as_classes(values, labels.names)[codes]
+        recurs = len(values) <= len(cells) / 5
+        if (role == NUMBER or recurs) and leaks.is_suspect(quantities.get(name, codes), labels):
+            suspects.append(name)
+    return leaks.vote_counts(quantities, labels) or leaks.voters(opinions, labels), suspects

@@ -27,8 +27,8 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
     )
     class_ids = labels.encode(table, label_column, class_names, rows)
 
-    column_roles = roles.assign(table, options, class_ids, class_names)
-    notes = roles.describe(source, column_roles)
+    column_roles, leak_notes = roles.assign(table, options, class_ids, class_names)
+    notes = roles.describe(source, column_roles) + leak_notes
     features = {name: role for name, role in column_roles.items() if role in roles.FEATURES}
     fitted = Preprocessing.fit(table, features, id_column, _absolute(options.text_model), embedder)
     if not fitted.width:
