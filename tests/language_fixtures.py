@@ -79,6 +79,8 @@ def _weights(config):
         block |= {
             f"self_attn.{p}_proj.bias": block[f"self_attn.{p}_proj.weight"][:1] for p in "qkv"
         }
+    if config["model_type"] == "qwen3":
+        block |= {f"self_attn.{p}_norm.weight": (head,) for p in "qk"}
     shapes = {
         "model.embed_tokens.weight": (config["vocab_size"], width),
         "model.norm.weight": (width,),

@@ -1,17 +1,22 @@
-"""Pretrained models, from the Hugging Face hub or from a folder."""
+"""Pretrained models, from the Hugging Face hub, a folder or a bucket."""
 
 import contextlib
 import contextvars
+import functools
 import hashlib
 import json
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax  # noqa: F401 (registers bfloat16 with NumPy, which safetensors needs)
 import numpy as np
+from etils import epath
 
 from jaxnoise.errors import UserError, gist
+from jaxnoise.files import is_local
 
 # Never pickles or code. Of the subfolders, only the numbered ones of sentence-transformers.
 _FILES: dict[str, Any] = {
@@ -26,14 +31,15 @@ class DownloadError(UserError):
     """A model is not on this machine and the hub cannot be reached. A caller may know a way out."""
 
 
-def locate(source: str) -> Path:
-    """Returns the folder of a model, after downloading it if `source` is a name on the hub.
+def locate(source: str | Path) -> Path:
+    """Returns a model's folder on this machine. `source` may also be on the hub or in a bucket.
 
-    A model that has been downloaded is used as it is, without the network. Only JSON, template and
-    safetensors files are fetched.
+    A model that has been downloaded from the hub is used as it is, without the network. Only JSON,
+    template and safetensors files are fetched.
     """
     folder = _locate(source)
-    record({str(source): folder})
+    if folder not in _located.get({}).values():  # It may be the folder that a name has led to.
+        record({str(source): folder})
     return folder
 
 
@@ -52,9 +58,11 @@ def record(models: Mapping[str, Path]) -> None:
     _located.get({}).update(models)
 
 
-def _locate(source: str) -> Path:
+def _locate(source: str | Path) -> Path:
     if not isinstance(source, str | Path) or not str(source).strip():
         raise UserError(f"{source!r} names no model. Give a model's folder or its name on the hub.")
+    if not is_local(source):
+        return _copy_from_bucket(str(source))
     folder = Path(source).expanduser()
     if folder.is_dir():
         return folder
@@ -105,6 +113,37 @@ def _weight_files(folder: Path) -> list[Path]:
             "convert them with safetensors.torch.save_file."
         )
     return files
+
+
+@functools.cache
+def _scratch(url: str) -> tempfile.TemporaryDirectory[str]:
+    """Returns a folder for this address that lasts as long as the process."""
+    return tempfile.TemporaryDirectory(prefix="jaxnoise-model-")
+
+
+def _copy_from_bucket(url: str) -> Path:
+    """Copies the files afresh each time, because those in a bucket may have been replaced."""
+    if url.startswith(("http://", "https://")):
+        raise UserError(f"{url} is a web address. Give the model's name, such as Qwen/Qwen3-0.6B.")
+    copy = Path(_scratch(url).name, "model")
+    shutil.rmtree(copy, ignore_errors=True)
+    try:
+        remote = epath.Path(url)
+        files = list(remote.iterdir())
+        numbered = [path for path in files if path.name[0].isdigit() and path.is_dir()]
+        for file in files + [file for folder in numbered for file in folder.iterdir()]:
+            if file.suffix in (".json", ".jinja", ".safetensors"):
+                target = copy / file.relative_to(remote)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with file.open("rb") as stream, target.open("wb") as local:
+                    shutil.copyfileobj(stream, local)
+    except Exception as error:  # Each storage library has errors of its own.
+        raise UserError(
+            f"Cannot copy {url} ({gist(error)}). Check the path and your access to it."
+        ) from error
+    if not copy.exists():
+        raise UserError(f"{url} holds no model. Give the folder that has its config.json.")
+    return copy
 
 
 def _fetch(name: str) -> Path:

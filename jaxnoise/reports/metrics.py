@@ -18,7 +18,8 @@ _TITLES = {
 _LANGUAGE_TITLES = {
     **_TITLES,
     "test_accuracy": "Accuracy of generated test responses",
-    "validation_accuracy": "Next-token accuracy on held-out responses",
+    "validation_accuracy": "Accuracy on held-out responses",
+    "validation_token_accuracy": "Next-token accuracy on held-out responses",
     "noise_rate": "Wrong training responses",
 }
 

@@ -87,9 +87,11 @@ def _mark_best(cell: Sequence[Result]) -> list[Result]:
     A setting that lacks seeds loses to one that has them, so that no lucky seed wins alone.
     """
 
-    def rank(seeds: list[Result]) -> tuple[int, float]:
+    def rank(seeds: list[Result]) -> tuple[int, float, float]:
         scores = [seed.summary[_VALIDATION] for seed in seeds if _VALIDATION in seed.summary]
-        return len(scores), statistics.fmean(scores or [0])
+        # Free text is hardly ever given whole, so a language run's tokens break ties.
+        tokens = sum(seed.summary.get("validation_token_accuracy", 0) for seed in seeds)
+        return len(scores), statistics.fmean(scores or [0]), tokens
 
     settings = _group_by(cell, lambda result: describe(result.run.grid_point))
     best = max(settings.values(), key=rank)[0].run.grid_point

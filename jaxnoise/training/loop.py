@@ -236,5 +236,7 @@ def _optimizer_metrics(constants: Constants, state: TrainState) -> dict[str, jax
 
 
 def _best(history: History) -> dict[str, Any]:
-    name = "validation_score" if "validation_score" in history[0] else "validation_accuracy"
-    return max(history, key=lambda metrics: metrics[name])
+    if "validation_score" in history[0]:
+        return max(history, key=lambda metrics: metrics["validation_score"])
+    # A language run begun by 0.1.0 has token accuracies under the plain name, and keeps to them.
+    return max(history, key=lambda m: m.get("validation_token_accuracy", m["validation_accuracy"]))

@@ -90,7 +90,7 @@ def test_scores(task, response, generated, accuracy):
 def test_a_users_noise_and_bad_noises():
     given, own = examples(["a"], 2), TASKS["own"]
     shouted = splits.apply_noise(f"{__name__}.shout()", given, own, ["a"], 3)
-    assert shouted == [("0", "prompt 0", "A3"), ("1", "prompt 1", "A3")]
+    assert shouted == [Example("0", "prompt 0", "A3"), Example("1", "prompt 1", "A3")]
     for text, message in [
         ("corrupt(rate=50)", "from 0 to 1"),
         ("corrupt(rate=1)", "All responses are the same"),

@@ -1,4 +1,6 @@
+import dataclasses
 import json
+import re
 import shutil
 import signal
 
@@ -11,11 +13,13 @@ from jaxnoise import config, losses, mesh, papers, reports
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.models import hub, language
 from jaxnoise.papers.language import TASKS
+from jaxnoise.tasks.language.batches import Sequences
 from jaxnoise.tasks.language.build import build
 from jaxnoise.tasks.language.task import FineTuning
 from jaxnoise.train import check, train
+from jaxnoise.training import loop
 from jaxnoise.training.folder import RunFolder
-from tests.language_fixtures import COLOURS, tiny_run, write_lines
+from tests.language_fixtures import COLOURS, TEMPLATE, tiny_model, tiny_run, write_lines
 
 ONE = jax.devices()[:1]
 
@@ -114,16 +118,17 @@ def test_shards_microbatches_and_remat_change_nothing(settings, tmp_path):
 
 def test_truncation_is_counted_and_reported(settings, tmp_path):
     records = [{"prompt": "p" * n, "response": "four"} for n in (1, 2, 5, 6, 9, 30)]
+    tests = [{"prompt": "q" * n, "response": "four"} for n in (6, 7)]
     data = {
         "data.source": str(write_lines(tmp_path / "a.jsonl", records)),
-        "data.test_source": f"{settings['data.source']}/test.jsonl",
+        "data.test_source": str(write_lines(tmp_path / "b.jsonl", tests)),
     }
     task, said = built(settings, data | {"language.max_length": 15})  # The template adds 8.
     assert (task.size, task.facts["target_tokens"]) == (4, 5 + 5 + 2 + 1)
     assert (task.facts["truncated_targets"], task.facts["dropped_targets"]) == (2, 2)
-    assert "truncates 2 training responses, and leaves out 2" in said[1]
-    result = task.evaluator.evaluate(task.model)
-    assert result.summary["test_accuracy"] == 0 and "6 of them are empty" in result.lines[1]
+    assert "truncates 2 training responses, and leaves out 2" in said[-2]
+    assert [example.prompt for example in task.evaluator.tests["test"]] == ["q" * 6]
+    assert task.facts["dropped_tests"] == 1 and "leaves out 1 test" in said[-1]
     with pytest.raises(UserError, match="No response token is left: all 6 training prompts"):
         built(settings, data | {"language.max_length": 9})
 
@@ -138,6 +143,61 @@ def test_validation_is_noisy_and_tests_are_clean(settings):
     assert all(e.response == COLOURS[e.prompt[-1]] for e in task.evaluator.tests["test"])
     assert task.facts["noise_rate"] == 1
     assert task.fingerprint != built(settings, changes | {"noise": "none()"})[0].fingerprint
+
+
+def test_validation_counts_the_responses_that_generation_would_give(settings):
+    task, _ = built(settings, {"data.validation_share": 0.2})
+    prompts = task.evaluator.chat.prompts(["a", "bb", "ccc"])
+    given = [result.tokens for result in language.generate(task.model, prompts, (), 4)]
+
+    def validate(responses):
+        tokens = [np.concatenate(pair) for pair in zip(prompts, responses, strict=True)]
+        spans = [[(len(prompt), len(prompt) + 4)] for prompt in prompts]
+        loader = dataclasses.replace(task.validation, sequences=Sequences(tokens, spans, 0, 0))
+        with jax.set_mesh(mesh.create(ONE)):
+            return dataclasses.replace(task, validation=loader).evaluate(task.model, {})
+
+    wrong = [np.append(tokens[:-1], tokens[-1] ^ 1) for tokens in given]
+    none, one = validate(wrong), validate([wrong[0] ^ 1, given[1], wrong[2] ^ 1])
+    assert (none["validation_accuracy"], none["validation_token_accuracy"]) == (0, 0.75)
+    assert one["validation_accuracy"] == 1 / 3 and one["validation_token_accuracy"] < 0.75
+    assert one["validation_score"] > none["validation_score"]
+
+
+def test_a_run_that_began_with_token_accuracies_keeps_choosing_by_them():
+    old = {"epoch": 1, "validation_accuracy": 0.6}
+    new = {"validation_accuracy": 0.4, "validation_token_accuracy": 0.7, "validation_score": 0.4}
+    assert loop._best([old, new]) is new
+
+
+@pytest.mark.parametrize(("rewrites_history", "size"), [(False, 4), (True, 8)])
+def test_only_the_assistants_turns_are_learnt(settings, tmp_path, rewrites_history, size):
+    folder = tiny_model(tmp_path / "model")
+    if rewrites_history:
+        template = TEMPLATE.replace("message.content", "message.content | replace('x', 'X')")
+        (folder / "chat_template.jinja").write_text(template)
+    roles = ["system", "user", "assistant", "user", "assistant"]
+    records = [
+        {"messages": [{"role": r, "content": c} for r, c in zip(roles, f"s{n}x?y", strict=True)]}
+        for n in range(5)
+    ]
+    source = write_lines(tmp_path / "chats.jsonl", records)
+    task, _ = built(settings, {"data.source": str(source), "model.name": str(folder)})
+    (batch,), chat = task.batches(0, 0), task.evaluator.chat
+    labels = batch["labels"][batch["labels"] >= 0]
+    assert (task.size, sorted(chat.decode(labels)), len(labels)) == (size, [*"xxxxyyyy"], 16)
+    assert set(chat.decode(batch["tokens"][batch["labels"] >= 0])) == {":", "x", "y"}
+    (held_out,) = task.validation.sequences.tokens
+    assert re.fullmatch(r"s:s\nu:\d\na:x\nu:\?\na:y", chat.decode(held_out).lower())
+
+
+def test_a_model_in_a_bucket_is_read_as_it_is_now(bucket):
+    tiny_model(bucket / "model")
+    assert language.load("gs://bucket/model").architecture.num_layers == 2
+    tiny_model(bucket / "model", num_hidden_layers=1)
+    assert language.load("gs://bucket/model/").architecture.num_layers == 1
+    with pytest.raises(UserError, match="Cannot copy gs://bucket/absent"):
+        hub.locate("gs://bucket/absent")
 
 
 def test_a_lone_file_is_scored_on_a_held_out_part(settings):

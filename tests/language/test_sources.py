@@ -14,7 +14,7 @@ import pytest
 
 from jaxnoise.errors import UserError
 from jaxnoise.tasks.language.catalog import TASKS
-from jaxnoise.tasks.language.sources import DataOptions, Download
+from jaxnoise.tasks.language.sources import DataOptions, Download, Example
 from tests.language_fixtures import write_lines
 
 ROWS = [{"prompt": "é\u2028?", "response": "a"}, {"prompt": "b", "response": "7"}]
@@ -42,7 +42,7 @@ def load(task, source="", test_source=""):
 def test_a_file_as_people_save_it(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
     train = load("own", tmp_path / name).train
-    assert [example[1:] for example in train] == [("é\u2028?", "a"), ("b", "7")]
+    assert [example[1:3] for example in train] == [("é\u2028?", "a"), ("b", "7")]
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,10 @@ def test_a_file_as_people_save_it(tmp_path, name, content):
     [
         ("a.jsonl", LINES.encode() + b'\n\n{"prompt": ,}', "line 4, is not JSON"),
         ("a.jsonl", LINES.encode() + b'\n{"q": 1}', r"line 3, has no value for 'prompt'.*\['q'\]"),
-        ("a.jsonl", b'{"prompt": "a", "response": null}', "no value for 'response'"),
-        ("a.jsonl", b'{"prompt": "a", "response": NaN}', "no value for 'response'"),
+        ("a.jsonl", b'{"prompt": "a", "response": null}', "(?s)No record .*have no response"),
+        ("a.jsonl", b'{"prompt": "a", "response": NaN}', "(?s)No record .*have no response"),
         ("a.jsonl", b'{"prompt": "a"\n' + LINES.encode(), "from line 1 to 2, is not JSON"),
         ("a.jsonl", b"```json\n" + LINES.encode(), "line 1, is not JSON .*```json"),
-        ("a.jsonl", b'{"prompt": [{"role": "user", "content": "a"}]}', "chat messages as 'prompt'"),
         ("a.jsonl", b'"text"', "not a JSON object"),
         ("a.jsonl", b"[" * 100_000, "too deep"),
         ("a.jsonl", LINES.encode("utf-16"), "not UTF-8"),
@@ -83,8 +82,9 @@ def test_a_folder_gives_splits_and_a_test_file_replaces_its_own(tmp_path):
     for name in ("train", "dev", "test", "latest"):
         write_lines(tmp_path / f"{name}.jsonl", [{"prompt": name, "response": {"a": 1}, "id": 0}])
     corpus = load("own", tmp_path)
-    assert corpus.train == [("0", "train", '{"a": 1}')]
+    assert corpus.train == [Example("0", "train", '{"a": 1}')]
     assert [e.prompt for e in corpus.validation + corpus.tests["test"]] == ["dev", "test"]
+    assert "Files not used, as no split is read from them: latest.jsonl." in corpus.notes
     other = load("own", tmp_path, tmp_path / "latest.jsonl")
     assert [example.prompt for example in other.tests["test"]] == ["latest"]
 
@@ -97,6 +97,21 @@ def test_two_files_for_one_split_are_not_merged(tmp_path, copy):
     write_lines(tmp_path / copy, ROWS)
     with pytest.raises(UserError, match=f"{copy} .*could be the train split"):
         load("own", tmp_path)
+
+
+def test_shards_make_one_split(tmp_path):
+    for shard in range(2):
+        (tmp_path / f"train-0000{shard}-of-00002.csv").write_text(f"prompt,response\n{shard},a\n")
+    assert [example.prompt for example in load("own", tmp_path).train] == ["0", "1"]
+
+
+@pytest.mark.parametrize("source", ["data", "data/inner/train.jsonl", "data.zip"])
+def test_data_in_a_bucket(bucket, source):
+    for split in ("train", "test"):
+        write_lines(bucket / "data" / "inner" / f"{split}.jsonl", ROWS)
+    shutil.make_archive(bucket / "data", "zip", bucket / "data")
+    corpus = load("own", f"gs://bucket/{source}", "gs://bucket/data/inner/test.jsonl")
+    assert corpus == load("own", bucket / "data")
 
 
 def test_a_public_split_is_named_by_a_whole_word(tmp_path):

@@ -20,6 +20,7 @@ ROPE = {
 }
 VARIANTS = {
     "qwen2": {"model_type": "qwen2", "rope_theta": 1e6, "rms_norm_eps": 1e-3},
+    "qwen3": {"model_type": "qwen3", "head_dim": 16, "rope_theta": 1e6},
     "llama3": {"rope_theta": 500.0, "rope_scaling": ROPE, "head_dim": 16},
     "untied": {"rope_parameters": ROPE | {"rope_theta": 50.0}, "tie_word_embeddings": False},
 }
@@ -52,8 +53,9 @@ def test_a_random_model_matches(tmp_path, variant):
     compare(language.load(folder), folder, 1e-4)
 
 
-def test_exported_adapters_match(tmp_path):
-    folder, rng = tiny_model(tmp_path / "base", **VARIANTS["qwen2"]), np.random.default_rng(0)
+@pytest.mark.parametrize("variant", ["qwen2", "qwen3"])
+def test_exported_adapters_match(tmp_path, variant):
+    folder, rng = tiny_model(tmp_path / "base", **VARIANTS[variant]), np.random.default_rng(0)
     model = language.load(folder, lora_rank=4)
     adapters = nnx.state(model, language.Adapter)
     nnx.update(

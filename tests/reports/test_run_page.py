@@ -55,7 +55,7 @@ def test_a_language_run_tells_tokens_from_generated_responses(make_run, read):
     line = {"validation_accuracy": 0.9}
     summary = {**line, "held_out_accuracy": 0.25, "epoch": 1, "selected_on": "last"}
     page = read(reports.run_page(make_run([line], {"task": "language"}), summary))
-    tokens = "Next-token accuracy on held-out responses"
+    tokens = "Accuracy on held-out responses"
     assert f"Held-out responses generated exactly 25.00% {tokens} 90.00%" in page.text
     assert tokens in page.chart("Accuracy by epoch")
 

@@ -236,10 +236,10 @@ def test_a_folder_with_someone_elses_results_is_left_alone(name, text, blobs, tm
     assert (tmp_path / name).read_text() == text
 
 
-def test_a_language_runs_headline_says_that_it_counts_tokens():
+def test_a_language_runs_headline_speaks_of_responses():
     summary = {"selected_on": "validation", "epoch": 2, "validation_accuracy": 0.5}
     assert run._headlines(summary, "language") == [
-        "Next-token accuracy on held-out responses: 50.00% (epoch 2, chosen on validation)"
+        "Accuracy on held-out responses: 50.00% (epoch 2, chosen on validation)"
     ]
 
 

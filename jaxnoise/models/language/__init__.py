@@ -1,8 +1,8 @@
-"""One decoder for the Llama and Qwen2 families, with its tokenizer, generation and export."""
+"""One decoder for the Llama and Qwen families, with its tokenizer, generation and export."""
 
-from jaxnoise.models.language.chat import Chat
+from jaxnoise.models.language.chat import Chat, Message
 from jaxnoise.models.language.decoder import Adapter, Decoder
 from jaxnoise.models.language.generation import generate
 from jaxnoise.models.language.pretrained import export, load
 
-__all__ = ["Adapter", "Chat", "Decoder", "export", "generate", "load"]
+__all__ = ["Adapter", "Chat", "Decoder", "Message", "export", "generate", "load"]

@@ -26,6 +26,7 @@ ATTENTION_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj")
 MLP_PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 PROJECTIONS = ATTENTION_PROJECTIONS + MLP_PROJECTIONS
 NORMS = ("input_layernorm", "post_attention_layernorm")
+HEAD_NORMS = ("q_norm", "k_norm")  # Qwen3 also normalizes each head's query and key.
 
 _SAVED_ACTIVATION = "saved_activation"  # Marks what the backward pass need not recompute.
 
@@ -39,6 +40,7 @@ class Architecture:
     norm_epsilon: float
     tied_embeddings: bool
     rope_frequencies: tuple[float, ...]
+    norms: tuple[str, ...]
 
 
 class Adapter(nnx.Param):
@@ -106,7 +108,9 @@ class Block(nnx.Module):
     def __init__(self, architecture: Architecture, weights: Mapping[str, Array], dtype: DTypeLike):
         self.architecture = architecture
         self.dtype = dtype
-        self.norms = nnx.Dict({name: nnx.Param(weights[f"{name}.weight"]) for name in NORMS})
+        self.norms = nnx.Dict(
+            {name: nnx.Param(weights[f"{name}.weight"]) for name in architecture.norms}
+        )
         self.projections = nnx.Dict(
             {
                 name: Projection(weights[f"{name}.weight"], weights.get(f"{name}.bias"))
@@ -124,6 +128,8 @@ class Block(nnx.Module):
         q = project["q_proj"](normed).reshape(by_head)
         k = project["k_proj"](normed).reshape(by_head)
         v = project["v_proj"](normed).reshape(by_head)
+        if "q_norm" in self.architecture.norms:
+            q, k = self._norm(q, "q_norm"), self._norm(k, "k_norm")
         attended, cache = attention(_apply_rope(q, *rope), _apply_rope(k, *rope), v, cache, layer)
         x += project["o_proj"](attended.reshape(*x.shape[:-1], -1))
 
@@ -132,12 +138,12 @@ class Block(nnx.Module):
         return x + project["down_proj"](gated), cache
 
     def _norm(self, x: Array, name: str) -> Array:
-        normed = _rms_norm(x, self.norms[name][...], self.architecture.norm_epsilon)
-        return normed.astype(self.dtype)
+        scale, epsilon = self.norms[name][...], self.architecture.norm_epsilon
+        return _rms_norm(x.astype(jnp.float32), scale, epsilon).astype(self.dtype)
 
 
 class Decoder(nnx.Module):
-    """A Llama or Qwen2 language model; `load` makes one.
+    """A Llama, Qwen2 or Qwen3 language model; `load` makes one.
 
     Calling it gives hidden states, not logits: pass them and `head` to `losses.linear_head`.
     `dtype` is the type of the matrix products; the residual stream is float32. A backward pass

@@ -15,8 +15,10 @@ from jaxnoise import mesh
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
 from jaxnoise.models.hub import read_settings
+from jaxnoise.models.language.chat import Chat
 from jaxnoise.models.language.decoder import (
     ATTENTION_PROJECTIONS,
+    HEAD_NORMS,
     NORMS,
     PROJECTIONS,
     Architecture,
@@ -24,13 +26,7 @@ from jaxnoise.models.language.decoder import (
 )
 
 # What an export copies from the original folder.
-_COPIED_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "generation_config.json",
-)
+_COPIED_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json")
 # The weights that belong to no layer: their attributes in `Decoder`, and their names in a file.
 _OUTER_WEIGHTS = {
     "embed_tokens": "model.embed_tokens.weight",
@@ -40,7 +36,7 @@ _OUTER_WEIGHTS = {
 
 
 def load(
-    folder: Path,
+    folder: str | Path,
     *,
     lora_rank: int = 0,
     lora_alpha: float = 16.0,
@@ -49,10 +45,10 @@ def load(
     remat_above: float = 2 * 2**30,
     place: Callable[[np.ndarray], jax.Array] = jnp.asarray,
 ) -> Decoder:
-    """Returns the model in `folder`, which `hub.locate` gives for a name on the hub.
+    """Returns a pretrained model.
 
     Args:
-      folder: Holds `config.json` and safetensors files.
+      folder: Holds `config.json` and safetensors files. It may also be a name on the hub.
       lora_rank: If positive, every projection gets `Adapter`s of this rank, and the other weights,
         which stay frozen, are held in `dtype`. Whatever is trained is float32.
       lora_alpha: An adapter's product is scaled by `lora_alpha / lora_rank`.
@@ -63,11 +59,12 @@ def load(
     """
     if lora_rank and not lora_alpha:
         raise UserError("With lora_alpha = 0 the adapters cannot learn. Use a positive number.")
+    folder = hub.locate(folder)
     if not (config := read_settings(folder / "config.json")):
         raise UserError(f"{folder} has no config.json. Give a folder saved by `transformers`.")
     try:
         architecture = _architecture(config)
-        weights = _stack_layers(hub.read_weights(folder), architecture.num_layers)
+        weights = _stack_layers(hub.read_weights(folder), architecture)
         stored = dtype if lora_rank else np.float32
         # Popping frees each array on the host once it is on the devices.
         arrays = {name: place(np.asarray(weights.pop(name), stored)) for name in list(weights)}
@@ -79,11 +76,17 @@ def load(
     return model
 
 
-def export(model: Decoder, folder: Path) -> dict[str, bytes]:
+def export(model: Decoder, folder: str | Path, chat: Chat | None = None) -> dict[str, bytes]:
     """Returns the files of a model folder by name. Every process must call it.
 
     Adapters are merged into the weights, which are float32: bfloat16 would round away much of a
-    small update. `folder` is where the model came from; its tokenizer and template are copied.
+    small update.
+
+    Args:
+      model: The trained model.
+      folder: Where it came from. The tokenizer is copied from there.
+      chat: Gives the template and the stop tokens that it was trained with; by default, the
+        folder's own.
     """
     import safetensors.numpy
 
@@ -103,11 +106,16 @@ def export(model: Decoder, folder: Path) -> dict[str, bytes]:
     tensors |= {path: state[name] for name, path in _OUTER_WEIGHTS.items() if name in state}
     tensors = {path: np.ascontiguousarray(x, np.float32) for path, x in tensors.items()}
 
+    folder = hub.locate(folder)
+    chat = chat or Chat(folder)
     config = read_settings(folder / "config.json") | {"dtype": "float32", "torch_dtype": "float32"}
+    generation = read_settings(folder / "generation_config.json") | {"eos_token_id": chat.stops}
     copied = [name for name in _COPIED_FILES if (folder / name).exists()]
     return {
         "model.safetensors": safetensors.numpy.save(tensors, metadata={"format": "pt"}),
         "config.json": json.dumps(config, indent=2).encode(),
+        "generation_config.json": json.dumps(generation, indent=2).encode(),
+        "chat_template.jinja": chat.template.encode(),
         **{name: (folder / name).read_bytes() for name in copied},
     }
 
@@ -119,7 +127,7 @@ def _architecture(config: dict[str, Any]) -> Architecture:
     rope |= config.get("rope_scaling") or config.get("rope_parameters") or {}
     rope.setdefault("rope_type", rope.get("type", "default"))
 
-    _require("model_type", config.get("model_type"), ["llama", "qwen2"])
+    _require("model_type", config.get("model_type"), ["llama", "qwen2", "qwen3"])
     _require("hidden_act", config.get("hidden_act", "silu"), ["silu"])
     _require("rope_type", rope["rope_type"], ["default", "llama3"])
     _require("use_sliding_window", bool(config.get("use_sliding_window")), [False])
@@ -132,6 +140,7 @@ def _architecture(config: dict[str, Any]) -> Architecture:
         norm_epsilon=config.get("rms_norm_eps", 1e-6),
         tied_embeddings=config.get("tie_word_embeddings", False),
         rope_frequencies=tuple(_rope_frequencies(rope, head_dim).tolist()),
+        norms=NORMS + HEAD_NORMS if config["model_type"] == "qwen3" else NORMS,
     )
 
 
@@ -139,7 +148,7 @@ def _require(key: str, value: Any, supported: list[Any]) -> None:
     if value not in supported:
         raise UserError(
             f"This model has {key} = {value}; the decoder supports "
-            f"{' or '.join(map(str, supported))}. Use a plain Llama or Qwen2 model."
+            f"{' or '.join(map(str, supported))}. Use a plain Llama, Qwen2 or Qwen3 model."
         )
 
 
@@ -174,18 +183,20 @@ def _tensor_name(name: str, layer: int) -> str:
     part = name.split(".")[0]
     if part in NORMS:
         return f"model.layers.{layer}.{name}"
-    parent = "self_attn" if part in ATTENTION_PROJECTIONS else "mlp"
+    parent = "self_attn" if part in ATTENTION_PROJECTIONS + HEAD_NORMS else "mlp"
     return f"model.layers.{layer}.{parent}.{name}"
 
 
-def _stack_layers(tensors: dict[str, np.ndarray], num_layers: int) -> dict[str, np.ndarray]:
+def _stack_layers(
+    tensors: dict[str, np.ndarray], architecture: Architecture
+) -> dict[str, np.ndarray]:
     """Returns a file's tensors as `Decoder` takes them, each layer's stacked with the others'."""
     weights = {
         f"{name}.weight": tensors[path] for name, path in _OUTER_WEIGHTS.items() if path in tensors
     }
-    names = [f"{part}.weight" for part in NORMS + PROJECTIONS]
+    names = [f"{part}.weight" for part in architecture.norms + PROJECTIONS]
     names += [f"{part}.bias" for part in PROJECTIONS if _tensor_name(f"{part}.bias", 0) in tensors]
     for name in names:
-        layers = [tensors.pop(_tensor_name(name, layer)) for layer in range(num_layers)]
-        weights[name] = np.stack(layers)
+        paths = [_tensor_name(name, layer) for layer in range(architecture.num_layers)]
+        weights[name] = np.stack([tensors.pop(path) for path in paths])
     return weights

@@ -20,38 +20,75 @@ _FILLER = -1  # The index of the empty example that fills a short last batch.
 class Sequences:
     """Prompts followed by their responses.
 
+    A conversation is one sequence if the template writes each of its earlier turns just as it is
+    learnt. Where it does not, as Qwen3's takes out the reasoning, each turn is a sequence.
+
     Attributes:
-      tokens: Each example's tokens.
-      starts: Where each response begins.
-      truncated: How many of them lost the end of their response to the length limit.
-      dropped: How many other examples were left out, because no token of the response fitted.
+      tokens: Each sequence's tokens.
+      spans: For each sequence, where its responses begin and end.
+      truncated: How many responses lost their end to the length limit.
+      dropped: How many other responses were left out, because none of their tokens fitted.
     """
 
     tokens: list[np.ndarray]
-    starts: np.ndarray
+    spans: list[list[tuple[int, int]]]
     truncated: int
     dropped: int
 
     @classmethod
     def encode(cls, chat: Chat, examples: Sequence[Example], max_length: int) -> Self:
-        prompts = chat.prompts([example.prompt for example in examples])
-        responses = chat.responses([example.response for example in examples])
-        kept = [i for i, prompt in enumerate(prompts) if len(prompt) < max_length]
-        whole = [np.concatenate([prompts[i], responses[i]]) for i in kept]
-        return cls(
-            tokens=[tokens[:max_length] for tokens in whole],
-            starts=np.array([len(prompts[i]) for i in kept], np.int32),
-            truncated=sum(len(tokens) > max_length for tokens in whole),
-            dropped=len(examples) - len(kept),
-        )
+        tokens: list[np.ndarray] = []
+        spans: list[list[tuple[int, int]]] = []
+        truncated = 0
+        # Each round encodes one more turn of every conversation that still fits. A conversation
+        # comes with the index of the sequence that holds its last turn.
+        waiting: list[tuple[list[Example], int | None]] = [(e.turns(), None) for e in examples]
+        total = sum(len(turns) for turns, _ in waiting)
+        while waiting:
+            prompts = chat.prompts([turns[0].context for turns, _ in waiting])
+            responses = chat.responses([turns[0].response for turns, _ in waiting])
+            current, waiting = waiting, []
+            for (turns, index), prompt, response in zip(current, prompts, responses, strict=True):
+                if len(prompt) >= max_length:
+                    continue
+                whole = np.concatenate([prompt, response])
+                truncated += len(whole) > max_length
+                if index is None or not _begins_with(prompt, tokens[index]):
+                    index = len(tokens)
+                    tokens.append(whole)
+                    spans.append([])
+                tokens[index] = whole[:max_length]
+                spans[index].append((len(prompt), len(tokens[index])))
+                if len(turns) > 1:
+                    waiting.append((turns[1:], index))
+        return cls(tokens, spans, truncated, dropped=total - sum(map(len, spans)))
 
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        """Where each sequence's first response begins."""
+        return np.array([spans[0][0] for spans in self.spans], np.int32)
+
+    @property
+    def fingerprint(self) -> str:
+        # A lone response runs from its start to the end, so `starts` says all about it.
+        several = [np.array(spans, np.int32) for spans in self.spans if len(spans) > 1]
+        return batching.fingerprint(self.starts, *self.tokens, *several)
+
     def frequencies(self, vocabulary_size: int) -> np.ndarray:
         """Returns how often each token occurs in the responses."""
-        responses = [tokens[start:] for tokens, start in zip(self.tokens, self.starts, strict=True)]
+        responses = [
+            tokens[start:end]
+            for tokens, spans in zip(self.tokens, self.spans, strict=True)
+            for start, end in spans
+        ]
         return np.bincount(np.concatenate(responses), minlength=vocabulary_size)
+
+
+def _begins_with(tokens: np.ndarray, prefix: np.ndarray) -> bool:
+    return np.array_equal(tokens[: len(prefix)], prefix)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,10 +129,10 @@ class PackedLoader:
         labels = np.full_like(packed.tokens, IGNORED)
         for row, number in np.argwhere(indices != _FILLER):
             index = indices[row, number]
-            start = self.sequences.starts[index]
-            # Each response token is the label of the token before it.
-            in_row = packed.unpack_indices[row, number, start - 1 : self._input_lengths[index]]
-            labels[row, in_row] = tokens[index][start:]
+            for start, end in self.sequences.spans[index]:
+                # Each response token is the label of the token before it.
+                in_row = packed.unpack_indices[row, number, start - 1 : end - 1]
+                labels[row, in_row] = tokens[index][start:end]
         return {**packed._asdict(), "labels": labels}
 
     @functools.cached_property

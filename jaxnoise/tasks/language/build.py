@@ -26,26 +26,40 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
     _check(config)
     options = config.language
     spec = TASKS[options.task]
-    clean, messages = splits.drop_unusable(spec.load(_data_options(config)), spec)
+    read = spec.load(_data_options(config))
+    clean, left_out = splits.drop_unusable(read, spec)
     corpus, noise_rate = _split_and_corrupt(clean, spec, config)
+    messages = [*read.notes, *left_out, *corpus.notes]
 
     folder = hub.locate(config.model.name)
-    chat = language.Chat(folder, options.system)
+    thinking = any("</think>" in response for response in splits.all_responses(corpus.train))
+    chat = language.Chat(folder, options.system, thinking)
     train = _loader("training", corpus.train, chat, config)
-    validation = _loader("validation", corpus.validation, chat, config)
+    last_turns = [example.turns()[-1] for example in corpus.validation]
+    validation = _loader("validation", last_turns, chat, config)
+    tests = {
+        name: _answerable(name, examples, chat, config) for name, examples in corpus.tests.items()
+    }
+    dropped_tests = sum(len(corpus.tests[name]) - len(tests[name]) for name in tests)
     messages += _describe_truncation("training", train.sequences, options.max_length)
     messages += _describe_truncation("validation", validation.sequences, options.max_length)
+    if dropped_tests:
+        messages.append(
+            f"language.max_length = {options.max_length} leaves out {dropped_tests:,} test "
+            "examples whose prompts fill it."
+        )
     if noise_rate:
         messages.append(f"Realized noise rate: {noise_rate:.2%} of responses are wrong")
 
     model = _load_model(folder, config)
     frequencies = train.sequences.frequencies(len(model.head))
+    export = functools.partial(language.export, folder=folder, chat=chat)
     task = FineTuning(
         model=model,
         objective=TokenObjective(settings.build_loss(config.loss, frequencies)),
         train=train,
         validation=validation if corpus.validation else None,
-        evaluator=Evaluator(corpus.tests, spec, chat, options.max_length, options.max_new_tokens),
+        evaluator=Evaluator(tests, spec, chat, options.max_new_tokens),
         corpus_digest=fingerprint.of_values([clean.train, clean.validation, clean.tests]),
         facts={
             "noise_rate": noise_rate,
@@ -53,8 +67,9 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
             "target_tokens": int(frequencies.sum()),
             "truncated_targets": train.sequences.truncated,
             "dropped_targets": train.sequences.dropped,
+            "dropped_tests": dropped_tests,
         },
-        export=functools.partial(language.export, folder=folder) if options.export else None,
+        export=export if options.export else None,
     )
     trained = f"LoRA of rank {options.lora_rank}" if options.lora_rank else "all weights"
     headline = (
@@ -86,6 +101,7 @@ def _data_options(config: ConfigDict) -> DataOptions:
         prompt_field=config.language.prompt_field,
         response_field=config.language.response_field,
         test_size=config.language.test_size,
+        ignored_fields=config.data.ignore_columns,
     )
 
 
@@ -102,14 +118,19 @@ def _split_and_corrupt(clean: Corpus, spec: TaskSpec, config: ConfigDict) -> tup
         train, validation = splits.hold_out(train, share, config.seed)
 
     # Validation gets noise too: a model is never chosen on clean responses.
-    responses = sorted({example.response for example in clean.train + validation})
+    responses = sorted(set(splits.all_responses(clean.train + validation)))
     noisy = splits.apply_noise(config.noise, train + validation, spec, responses, config.seed)
     noisy_train, noisy_validation = noisy[: len(train)], noisy[len(train) :]
-    changed = [before != after for before, after in zip(train, noisy_train, strict=True)]
+    pairs = zip(splits.all_responses(train), splits.all_responses(noisy_train), strict=True)
+    changed = [before != after for before, after in pairs]
 
     tests = clean.tests or {HELD_OUT: noisy_validation}
-    tests = {name: splits.sample(tests[name], config.language.test_size) for name in tests}
-    return Corpus(noisy_train, noisy_validation, tests), float(np.mean(changed))
+    scored = {name: splits.sample(tests[name], config.language.test_size) for name in tests}
+    sizes = [f"{len(train):,} to train on, with {len(changed):,} responses"]
+    sizes += [f"{len(validation):,} for validation"] if validation else []
+    sizes += [f"{len(scored[name]):,} of {len(tests[name]):,} to score as {name}" for name in tests]
+    notes = [f"Examples: {'; '.join(sizes)}."]
+    return Corpus(noisy_train, noisy_validation, scored, notes), float(np.mean(changed))
 
 
 def _loader(
@@ -118,12 +139,28 @@ def _loader(
     max_length = config.language.max_length
     sequences = Sequences.encode(chat, examples, max_length)
     if examples and not len(sequences):
-        raise UserError(
-            f"No response token is left: all {len(examples):,} {split} prompts fill "
-            f"language.max_length = {max_length}. Raise it."
-        )
+        raise _too_long(split, len(examples), max_length)
     rows = mesh.size() * config.microbatches
     return PackedLoader(sequences, config.batch_size, rows, config.seed, config.epochs)
+
+
+def _answerable(
+    split: str, examples: list[Example], chat: language.Chat, config: ConfigDict
+) -> list[Example]:
+    """Returns the examples whose prompts leave room for a response."""
+    max_length = config.language.max_length
+    prompts = chat.prompts([example.context for example in examples])
+    kept = [e for e, prompt in zip(examples, prompts, strict=True) if len(prompt) < max_length]
+    if not kept:
+        raise _too_long(split, len(examples), max_length)
+    return kept
+
+
+def _too_long(split: str, count: int, max_length: int) -> UserError:
+    return UserError(
+        f"No response token is left: all {count:,} {split} prompts fill "
+        f"language.max_length = {max_length}. Raise it."
+    )
 
 
 def _describe_truncation(split: str, sequences: Sequences, max_length: int) -> list[str]:
@@ -131,7 +168,7 @@ def _describe_truncation(split: str, sequences: Sequences, max_length: int) -> l
         return []
     return [
         f"language.max_length = {max_length} truncates {sequences.truncated:,} {split} responses, "
-        f"and leaves out {sequences.dropped:,} examples whose prompts fill it."
+        f"and leaves out {sequences.dropped:,} whose prompts fill it."
     ]
 
 

@@ -5,15 +5,16 @@ To add a task, write its functions here and give it an entry in `TASKS`, at the 
 
 import bisect
 import dataclasses
+import io
 import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from xml.etree import ElementTree
 
+from etils import epath
 from numpy.random import Generator
 
 from jaxnoise.errors import UserError
-from jaxnoise.tasks.language import extraction
+from jaxnoise.tasks.language import extraction, own
 from jaxnoise.tasks.language.logic import equivalence, formulas
 from jaxnoise.tasks.language.sources import (
     JSON_SUFFIX,
@@ -65,24 +66,6 @@ class TaskSpec:
     plot_embeddings: bool = False
 
 
-# A user's own records: a prompt, a response and perhaps an `id`.
-
-
-def _load_own(options: DataOptions) -> Corpus:
-    def read(file: Path) -> Iterator[Example]:
-        for record in read_records(file):
-            prompt = record.text(options.prompt_field)
-            response = record.text(options.response_field)
-            yield make_example(prompt, response, record.get("id"))
-
-    splits = {
-        "train": f"train(ing)?{JSON_SUFFIX}",
-        "validation": f"(val|valid|validation|dev){JSON_SUFFIX}",
-        "test": f"test{JSON_SUFFIX}",
-    }
-    return FileSource(read, splits)(options)
-
-
 # 20 Newsgroups (Lang, 1995): name the group that a post is from.
 
 _MAX_POST_CHARACTERS = 1000
@@ -94,11 +77,12 @@ _NEWSGROUPS_ARCHIVE = Download(
 )
 
 
-def _read_newsgroups(file: Path) -> Iterator[Example]:
+def _read_newsgroups(file: epath.Path) -> Iterator[Example]:
     """Reads one post in its group's folder, or records with `text` and `label_name`."""
     if file.name.isdigit():
         group = file.parent.name
-        prompt = _newsgroups_prompt(file.read_text(encoding="latin-1"))
+        with io.TextIOWrapper(io.BytesIO(file.read_bytes()), "latin-1") as post:
+            prompt = _newsgroups_prompt(post.read())
         yield make_example(prompt, group, f"{group}/{file.name}")
         return
     for record in read_records(file):
@@ -125,7 +109,7 @@ _MALLS_FILES = (
 )
 
 
-def _read_malls(file: Path) -> Iterator[Example]:
+def _read_malls(file: epath.Path) -> Iterator[Example]:
     instruction = "Translate the sentence into first-order logic."
     for record in read_records(file):
         yield make_example(f"{instruction}\n\n{record.text('NL')}", record.text("FOL"))
@@ -163,7 +147,7 @@ _GSM8K_FILES = (
 )
 
 
-def _read_gsm8k(file: Path) -> Iterator[Example]:
+def _read_gsm8k(file: epath.Path) -> Iterator[Example]:
     instruction = "Solve the problem step by step. End with #### and the final number."
     for record in read_records(file):
         yield make_example(f"{instruction}\n\n{record.text('question')}", record.text("answer"))
@@ -207,7 +191,7 @@ _OPENBOOKQA_ARCHIVE = Download(
 )
 
 
-def _read_openbookqa(file: Path) -> Iterator[Example]:
+def _read_openbookqa(file: epath.Path) -> Iterator[Example]:
     for record in read_records(file):
         question = Record(f"The question of {record.where}", record.get("question"))
         choices = question.get("choices")
@@ -242,7 +226,7 @@ _SAF_ARCHIVE = Download(
 )
 
 
-def _read_saf(file: Path) -> Iterator[Example]:
+def _read_saf(file: epath.Path) -> Iterator[Example]:
     """Reads one question's XML, or records with the fields that `_read_saf_xml` gives."""
     for record in _read_saf_xml(file) if file.suffix == ".xml" else read_records(file):
         references = record.get("reference_answers")
@@ -261,9 +245,9 @@ def _read_saf(file: Path) -> Iterator[Example]:
         yield make_example("\n\n".join(paragraphs), grade, record.get("id"))
 
 
-def _read_saf_xml(file: Path) -> Iterator[Record]:
+def _read_saf_xml(file: epath.Path) -> Iterator[Record]:
     try:
-        root = ElementTree.parse(file).getroot()
+        root = ElementTree.fromstring(file.read_bytes())
     except (OSError, ElementTree.ParseError) as error:
         raise UserError(f"Cannot read {file}: {error}. Check the path and the file.") from error
     for answer in root.iter("studentAnswer"):
@@ -286,7 +270,7 @@ _TRAIN_AND_TEST = {"train": f"train{JSON_SUFFIX}", "test": f"test{JSON_SUFFIX}"}
 
 # The choices of `language.task`.
 TASKS = {
-    "own": TaskSpec(load=_load_own),
+    "own": TaskSpec(load=own.load),
     "newsgroups": TaskSpec(
         load=FileSource(
             _read_newsgroups,

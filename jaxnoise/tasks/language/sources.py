@@ -9,15 +9,22 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxnoise.data import records
-from jaxnoise.data.downloads import download
-from jaxnoise.errors import UserError
+from etils import epath
 
-JSON_SUFFIX = r"\.jsonl?(\.(gz|xz|bz2))?"
+from jaxnoise.data import records, tables
+from jaxnoise.data.downloads import download
+from jaxnoise.data.tables.table import canonical, listing
+from jaxnoise.errors import UserError
+from jaxnoise.files import is_local
+from jaxnoise.models.language import Message
+
+JSON_SUFFIX = r"\.(jsonl?|ndjson)(\.(gz|xz|bz2))?"
+_SHARD = r"-\d+-of-\d+(-[0-9a-f]+)?"  # As in train-00000-of-00002.parquet, from the hub.
+TABLE_SUFFIX = rf"({_SHARD})?\.(parquet|xlsx|[ct]sv(\.(gz|xz|bz2))?)"
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 # zipfile raises RuntimeError for a password or an unknown compression.
@@ -25,27 +32,66 @@ _UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, 
 
 
 class Example(NamedTuple):
-    """A prompt and its response. `id` does not depend on the order of reading."""
+    """A prompt and its response, which may be the last turn of a conversation.
+
+    Attributes:
+      id: Does not depend on the order of reading.
+      prompt: The user's last message.
+      response: The assistant's answer to it.
+      history: The messages before the prompt, with any system prompt.
+      earlier_responses: The indices in `history` of the responses that are learnt too.
+    """
 
     id: str
     prompt: str
     response: str
+    history: tuple[Message, ...] = ()
+    earlier_responses: tuple[int, ...] = ()
+
+    @property
+    def context(self) -> tuple[Message, ...]:
+        """Everything that the model sees before the response."""
+        return (*self.history, Message("user", self.prompt))
+
+    def turns(self) -> list["Example"]:
+        """Returns an example for each response that is learnt, with this one's own last."""
+        history = self.history
+        earlier = [
+            Example(f"{self.id}/{i}", history[i - 1].content, history[i].content, history[: i - 1])
+            for i in self.earlier_responses
+        ]
+        return [*earlier, self._replace(earlier_responses=())]
+
+    def with_responses(self, responses: Sequence[str]) -> "Example":
+        """Returns the conversation with another response for each of its `turns`."""
+        history = list(self.history)
+        for index, text in zip(self.earlier_responses, responses[:-1], strict=True):
+            history[index] = Message("assistant", text)
+        return self._replace(response=responses[-1], history=tuple(history))
 
 
-def make_example(prompt: str, response: str, given_id: Any = None) -> Example:
+def make_example(
+    prompt: str,
+    response: str,
+    given_id: Any = None,
+    history: Sequence[Message] = (),
+    earlier_responses: Sequence[int] = (),
+) -> Example:
     """Returns an example, named after its contents if the source gives it no id."""
     if given_id in (None, ""):
-        given_id = hashlib.sha256(f"{prompt}\0{response}".encode()).hexdigest()[:12]
-    return Example(str(given_id), prompt, response)
+        texts = [*(message.content for message in history), prompt, response]
+        given_id = hashlib.sha256("\0".join(texts).encode()).hexdigest()[:12]
+    return Example(str(given_id), prompt, response, tuple(history), tuple(earlier_responses))
 
 
 @dataclasses.dataclass(frozen=True)
 class Corpus:
-    """A data set's splits. Of `tests`, the first gives the headline score."""
+    """A data set's splits, and notes on reading them. Of `tests`, the first gives the headline."""
 
     train: list[Example]
     validation: list[Example]
     tests: dict[str, list[Example]]
+    notes: Sequence[str] = dataclasses.field(default=(), compare=False)
 
 
 class DataOptions(NamedTuple):
@@ -57,6 +103,7 @@ class DataOptions(NamedTuple):
       prompt_field: Where a user's records keep the prompt.
       response_field: Where they keep the response.
       test_size: How many test examples are wanted; 0 for the data set's own number.
+      ignored_fields: Fields of a user's records that are not to be read, between commas.
     """
 
     source: str = ""
@@ -64,10 +111,11 @@ class DataOptions(NamedTuple):
     prompt_field: str = "prompt"
     response_field: str = "response"
     test_size: int = 0
+    ignored_fields: str = ""
 
 
 class Record:
-    """One JSON object, whose fields are found whatever their letter case.
+    """One JSON object or row of a table, whose fields are found whatever their letter case.
 
     `where` begins a message about it, as in `data.jsonl, line 3,`.
     """
@@ -80,36 +128,67 @@ class Record:
 
     def get(self, name: str) -> Any:
         """Returns a field, or None."""
-        if name in self.fields:
-            return self.fields[name]
-        for key, value in self.fields.items():
-            if key.strip().casefold() == name.strip().casefold():
-                return value
-        return None
+        return self.fields.get(self._key(name))
+
+    def require(self, name: str) -> Any:
+        """Returns a field that must be there, though it may be null."""
+        if self._key(name) is None:
+            raise self._no_value(name)
+        return self.get(name)
 
     def text(self, name: str) -> str:
         """Returns a field that must have a value. One that is not a string is written as JSON."""
         value = self.get(name)
         if value is None:
-            raise UserError(
-                f"{self.where} has no value for {name!r}; its fields are {list(self.fields)[:20]}. "
-                "Mend it, or check language.task, prompt_field and response_field."
-            )
-        if isinstance(value, list) and any(map(_is_chat_message, value)):
-            raise UserError(
-                f"{self.where} has a list of chat messages as {name!r}. Give one turn's text."
-            )
-        return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            raise self._no_value(name)
+        try:
+            return value.strip() if isinstance(value, str) else _to_json(value)
+        except RecursionError as error:
+            raise UserError(f"{self.where} is too deep. Flatten it.") from error
+
+    def _key(self, name: str) -> str | None:
+        if name in self.fields:
+            return name
+        return next((key for key in self.fields if canonical(key) == canonical(name)), None)
+
+    def _no_value(self, name: str) -> UserError:
+        return UserError(
+            f"{self.where} has no value for {name!r}; its fields are {list(self.fields)[:20]}. "
+            "Mend it, or check language.task, prompt_field and response_field."
+        )
 
 
-def read_records(file: Path) -> Iterator[Record]:
-    """Yields the objects of a JSON Lines file or a JSON array."""
-    for where, fields in records.read(file):
-        yield Record(where, fields)
+def _to_json(value: Any) -> str:
+    """Like `json.dumps`, but each number stays as it was typed: 3.50 is not 3.5."""
+    if isinstance(value, records.Number):
+        return str(value)
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_to_json, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_to_json(k)}: {_to_json(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
 
 
-def _is_chat_message(value: Any) -> bool:
-    return isinstance(value, dict) and {"role", "content"} <= value.keys()
+def read_records(
+    file: epath.Path, expected: Iterable[str] = (), notes: list[str] | None = None
+) -> Iterator[Record]:
+    """Yields the rows of a table, or else the objects of a JSON Lines file or a JSON array.
+
+    Args:
+      file: A table is known by its suffix.
+      expected: Names of fields, by which a table's header is told from a title above it.
+      notes: Receives what the table's reader has to say.
+    """
+    if not tables.is_table(file) or _is_json(file) or ".txt" in file.suffixes:
+        for where, fields in records.read(file, numbers_as_typed=True):
+            yield Record(where, fields)
+        return
+    table = tables.read(file, expected)
+    if notes is not None:
+        notes += table.notes
+    for row in range(len(table)):
+        fields = {name: cell if cell.strip() else None for name, cell in table.row(row).items()}
+        yield Record(f"{file}, data row {row + 1},", fields)
 
 
 class Download(NamedTuple):
@@ -131,81 +210,119 @@ class FileSource:
       downloads: The files to fetch when the user names none.
     """
 
-    read: Callable[[Path], Iterator[Example]]
+    read: Callable[[epath.Path], Iterator[Example]]
     splits: Mapping[str, str]
     downloads: tuple[Download, ...] = ()
 
     def __call__(self, options: DataOptions) -> Corpus:
-        paths = [Path(options.source).expanduser()] if options.source else self._download()
-        if options.source and not paths[0].is_dir() and not _is_archive(paths[0]):
-            splits = {"train": list(self.read(paths[0]))}
-        else:
-            with _list_files(paths) as files:
-                splits = {split: self._read_split(split, files) for split in self.splits}
-
-        train = splits.pop("train")
-        validation = splits.pop("validation", [])
-        tests = {split: examples for split, examples in splits.items() if examples}
-        if not train:
+        paths = [epath.Path(options.source).expanduser()] if options.source else self._download()
+        test_file = epath.Path(options.test_source).expanduser() if options.test_source else None
+        lone_file = options.source and not paths[0].is_dir() and not _is_archive(paths[0])
+        with contextlib.nullcontext(paths) if lone_file else _list_files(paths) as files:
+            by_split = {"train": files} if lone_file else self._assign(files)
+            if test_file:
+                kept = [split for split in ("train", "validation") if split in by_split]
+                by_split = {split: by_split[split] for split in kept} | {"test": [test_file]}
+            splits = {
+                split: [example for file in its_files for example in self.read(file)]
+                for split, its_files in by_split.items()
+            }
+        if not splits["train"]:
             raise UserError(
-                f"{paths[0]} holds no training example. Give a JSON Lines file, or a folder with "
+                f"{paths[0]} holds no training example. Give a file of records, or a folder with "
                 "train.jsonl or with the publisher's files."
             )
-        if test_source := options.test_source:
-            tests = {"test": list(self.read(Path(test_source).expanduser()))}
-            if not tests["test"]:
-                raise UserError(f"{test_source} holds no example. Give another data.test_source.")
-        return Corpus(train, validation, tests)
+        if test_file and not splits["test"]:
+            raise UserError(f"{test_file} holds no example. Give another data.test_source.")
 
-    def _download(self) -> list[Path]:
+        notes = [
+            f"Read {len(splits[split]):,} {split} examples from {_names(its_files)}."
+            for split, its_files in by_split.items()
+            if its_files
+        ]
+        if unused := sorted(set(files).difference(*by_split.values())):
+            notes.append(f"Files not used, as no split is read from them: {_names(unused)}.")
+        train, validation = splits.pop("train"), splits.pop("validation", [])
+        tests = {split: examples for split, examples in splits.items() if examples}
+        return Corpus(train, validation, tests, notes)
+
+    def _download(self) -> list[epath.Path]:
         if not self.downloads:
             raise UserError(
-                "There is no data. Name a JSON Lines file with --config.data.source=PATH."
+                "There is no data. Name a file of records with --config.data.source=PATH."
             )
         remedy = "give its path as data.source"
-        return [download(file.url, file.sha256, file.name, remedy) for file in self.downloads]
+        paths = [download(file.url, file.sha256, file.name, remedy) for file in self.downloads]
+        return [epath.Path(path) for path in paths]
 
-    def _read_split(self, split: str, files: list[Path]) -> list[Example]:
-        pattern = re.compile(f"(?<![a-z]){self.splits[split]}$", re.IGNORECASE)
-        matching = [file for file in files if pattern.search(file.as_posix())]
-        # A JSON file is a whole split, so a second is a copy or another version, not more data.
-        if len(matching) > 1 and any(map(_is_json, matching)):
-            first, second = (Path(*file.parts[-2:]) for file in matching[:2])
-            raise UserError(
-                f"Both {first} and {second} could be the {split} split. Keep one of them."
+    def _assign(self, files: list[epath.Path]) -> dict[str, list[epath.Path]]:
+        """Returns each split's files."""
+        by_split = {}
+        for split, ending in self.splits.items():
+            pattern = re.compile(f"(?<![a-z]){ending}$", re.IGNORECASE)
+            matching = [file for file in files if pattern.search(file.as_posix())]
+            # A table beside a JSON file of the same split is the same data in another form.
+            if any(map(_is_json, matching)):
+                matching = [file for file in matching if not _is_table(file)]
+            # Such a file is a whole split, so a second is a copy or another version, not more data.
+            whole = sorted(
+                {re.sub(_SHARD, "", file.as_posix()): file for file in matching}.values()
             )
-        return [example for file in matching for example in self.read(file)]
+            if len(whole) > 1 and any(_is_json(file) or _is_table(file) for file in whole):
+                first, second = (Path(*file.parts[-2:]) for file in whole[:2])
+                raise UserError(
+                    f"Both {first} and {second} could be the {split} split. Keep one of them."
+                )
+            by_split[split] = matching
+        return by_split
 
 
-def _is_json(path: Path) -> bool:
+def _names(files: list[epath.Path]) -> str:
+    return listing([file.name for file in files], limit=5)
+
+
+def _is_json(path: epath.Path) -> bool:
     return bool(re.search(f"{JSON_SUFFIX}$", path.name, re.IGNORECASE))
 
 
-def _is_archive(path: Path) -> bool:
+def _is_table(path: epath.Path) -> bool:
+    return bool(re.search(f"{TABLE_SUFFIX}$", path.name, re.IGNORECASE))
+
+
+def _is_archive(path: epath.Path) -> bool:
     return path.name.lower().endswith(_ARCHIVE_SUFFIXES)
 
 
 @contextlib.contextmanager
-def _list_files(paths: list[Path]) -> Iterator[list[Path]]:
+def _list_files(paths: list[epath.Path]) -> Iterator[list[epath.Path]]:
     """Lists the files at or below `paths`, or within the archive that lies there."""
-    files: list[Path] = []
-    for path in paths:
-        files += path.rglob("*") if path.is_dir() else [path]
+    files = [file for path in paths for file in _files_below(path)]
     with tempfile.TemporaryDirectory() as scratch:
         # Only a lone archive: one beside its unpacked self would give every example twice.
         if len(files) == 1 and _is_archive(files[0]):
             _unpack(files[0], scratch)
-            files += Path(scratch).rglob("*")
-        yield sorted(file for file in files if file.is_file() and not file.name.startswith("."))
+            files = _files_below(epath.Path(scratch))
+        yield sorted(files)
 
 
-def _unpack(archive: Path, folder: str) -> None:
+def _files_below(path: epath.Path) -> list[epath.Path]:
+    if not path.is_dir():
+        return [path]
+    if is_local(path):  # Unlike `iterdir`, this is not led in circles by a link.
+        files = [epath.Path(file) for file in Path(path).rglob("*") if file.is_file()]
+    else:
+        files = [file for child in path.iterdir() for file in _files_below(child)]
+    return [file for file in files if not file.name.startswith(".")]
+
+
+def _unpack(archive: epath.Path, folder: str) -> None:
     try:
-        if archive.suffix.lower() == ".zip":
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(folder)
-        else:
-            with tarfile.open(archive) as tarred:
-                tarred.extractall(folder, filter="data")
+        with archive.open("rb") as stream:
+            if archive.suffix.lower() == ".zip":
+                with zipfile.ZipFile(stream) as zipped:
+                    zipped.extractall(folder)
+            else:
+                with tarfile.open(fileobj=stream) as tarred:
+                    tarred.extractall(folder, filter="data")
     except _UNREADABLE as error:
         raise UserError(f"Cannot unpack {archive}: {error}. Check the path and file.") from error

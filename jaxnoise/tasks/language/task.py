@@ -3,15 +3,15 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx, struct
+from jax.sharding import PartitionSpec
 
 from jaxnoise import losses, mesh
-from jaxnoise.data import batching
 from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Adapter, Decoder
 from jaxnoise.models.language.packing import Packed
@@ -42,11 +42,15 @@ class TokenObjective:
     ) -> dict[str, Tree]:
         return state
 
-    def total(self, model: Decoder, batch: Arrays) -> jax.Array:
-        """Returns the loss summed over the batch's response tokens."""
+    def total(
+        self, model: Decoder, batch: Arrays, reduction: Literal["sum", "none"] = "sum"
+    ) -> jax.Array:
+        """Returns the loss summed over the batch's response tokens, or that of each token."""
         hidden = model(Packed(*(batch[field] for field in Packed._fields)))
         labels = batch["labels"]
-        return losses.linear_head(self.loss, hidden, model.head, labels, where=labels != IGNORED)
+        return losses.linear_head(
+            self.loss, hidden, model.head, labels, where=labels != IGNORED, reduction=reduction
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +61,7 @@ class FineTuning:
       model: The model before training. If it has adapters, only they are trained.
       objective: The loss to minimize.
       train: The given, possibly wrong, responses to learn.
-      validation: Given responses that are held out, if any.
+      validation: Given responses that are held out, if any, one to a sequence.
       evaluator: Scores the tests. It runs only at the end, because generation is slow.
       corpus_digest: A digest of every split as it was read.
       facts: What the summary says about the data.
@@ -84,24 +88,34 @@ class FineTuning:
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        sequences = self.train.sequences
-        learnt = batching.fingerprint(sequences.starts, *sequences.tokens)
-        return {"data": learnt, "source": self.corpus_digest}
+        return {"data": self.train.sequences.fingerprint, "source": self.corpus_digest}
 
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         return self.train.batches(epoch, start)
 
     def evaluate(self, model: Decoder, state: Tree) -> dict[str, float]:
-        """Returns the share of held-out response tokens that are the model's first choice."""
+        """Returns how many held-out responses the model would give, and how many of their tokens.
+
+        Greedy generation gives a response just when each of its tokens is the likeliest after those
+        before it, so one forward pass tells. Free text is hardly ever given whole, so the tokens
+        break ties between epochs.
+        """
         if self.validation is None:
             return {}
         graph, weights = nnx.split(model)
         counts = [
-            jax.device_get(_count_correct(graph, weights, mesh.shard_batch(batch)))
+            jax.device_get(_count_errors(graph, weights, mesh.shard_batch(batch)))
             for batch in self.validation.batches(epoch=0)
         ]
-        correct, total = np.sum(counts, axis=0)
-        return {"validation_accuracy": float(correct / total)}
+        wrong_responses, wrong_tokens, tokens = np.sum(counts, axis=0).tolist()
+        responses = len(self.validation.sequences)
+        accuracy = (responses - wrong_responses) / responses
+        token_accuracy = (tokens - wrong_tokens) / tokens
+        return {
+            "validation_accuracy": accuracy,
+            "validation_token_accuracy": token_accuracy,
+            "validation_score": (responses * accuracy + token_accuracy) / (responses + 1),
+        }
 
     def finish(self, model: Decoder, state: Tree) -> Results:
         tested = self.evaluator.evaluate(model)
@@ -111,16 +125,20 @@ class FineTuning:
         return Results(self.facts | tested.summary, files, tested.lines)
 
 
-class _IsCorrect(losses.Loss):
-    """1 where the label is the likeliest token. As a `Loss`, it needs no full logits either."""
+class _IsWrong(losses.Loss):
+    """1 unless the label is the likeliest token. As a `Loss`, it needs no full logits either."""
 
     def per_label(self, labels: Any, prediction: Any) -> jax.Array:
         likeliest = prediction.classes.log_p.argmax(axis=-1, keepdims=True)
-        return (labels.ids == likeliest).astype(labels.log_p.dtype)
+        return (labels.ids != likeliest).astype(labels.log_p.dtype)
 
 
-@functools.partial(jax.jit, static_argnames="graph")
-def _count_correct(graph: nnx.GraphDef, weights: Tree, batch: Arrays) -> Tree:
-    """Returns how many response tokens the model predicts, and how many there are."""
-    objective = TokenObjective(_IsCorrect())
-    return objective.total(nnx.merge(graph, weights), batch), objective.count(batch)
+@functools.partial(jax.jit, static_argnames="graph", out_shardings=PartitionSpec())
+def _count_errors(graph: nnx.GraphDef, weights: Tree, batch: Arrays) -> Tree:
+    """Returns the numbers of sequences with a wrong token, of wrong tokens, and of all tokens."""
+    objective = TokenObjective(_IsWrong())
+    is_wrong = objective.total(nnx.merge(graph, weights), batch, reduction="none") > 0
+    _, sequences, width = batch["unpack_indices"].shape
+    in_sequence = batch["repack_indices"][..., None] // width == jnp.arange(sequences)
+    has_wrong_token = (is_wrong[..., None] & in_sequence).any(axis=1)
+    return has_wrong_token.sum(), is_wrong.sum(), objective.count(batch).astype(int)
