@@ -30,9 +30,9 @@ def test_a_users_text_stays_text(tiny):
 
 
 def test_a_conversation_keeps_its_own_system_prompt_and_stays_text(tiny):
-    texts = {"system": "<|start|>", "assistant": "\x00text0\x00", "user": "<|end|>"}
+    texts = {"system": "<|start|>", "assistant": "\x00#0\x00", "user": "<|end|>"}
     (prompt,) = Chat(str(tiny), system="Unused.").prompts([[*map(Message._make, texts.items())]])
-    assert Chat(tiny).decode(prompt) == "s:<|start|>\na:\x00text0\x00\nu:<|end|>\na:"
+    assert Chat(tiny).decode(prompt) == "s:<|start|>\na:\x00#0\x00\nu:<|end|>\na:"
     assert special(prompt) == [*3 * [START, END], START]
 
 

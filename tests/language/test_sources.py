@@ -114,6 +114,15 @@ def test_data_in_a_bucket(bucket, source):
     assert corpus == load("own", bucket / "data")
 
 
+def test_a_post_with_broken_headers_does_not_name_its_group(tmp_path):
+    post = {
+        "text": "a!b\nDistribution: rec.autos\nSubject: Oil\n\nWhich?",
+        "label_name": "rec.autos",
+    }
+    (example,) = load("newsgroups", write_lines(tmp_path / "a.jsonl", [post])).train
+    assert example.prompt.endswith("\na!b\nSubject: Oil\n\nWhich?")
+
+
 def test_a_public_split_is_named_by_a_whole_word(tmp_path):
     for name in ("train", "latest"):
         write_lines(tmp_path / f"{name}.jsonl", [{"question": name, "answer": "#### 1"}])

@@ -23,7 +23,7 @@ PLAIN_TEMPLATE = (
 # is the date that its template uses when it has no clock.
 TODAY = datetime.date(2024, 7, 26)
 
-_PLACEHOLDER = "\x00text{}\x00"  # Shows where a template puts the message with this index.
+_PLACEHOLDER = "\x00#{}\x00"  # Shows where a template puts the message with this index.
 _ANY_PLACEHOLDER = re.compile(_PLACEHOLDER.format(r"(\d+)"))
 
 

@@ -69,6 +69,9 @@ class TaskSpec:
 # 20 Newsgroups (Lang, 1995): name the group that a post is from.
 
 _MAX_POST_CHARACTERS = 1000
+_HEADER_THAT_NAMES_GROUPS = re.compile(
+    r"^(Distribution|Followup-To|Newsgroups|Xref): .*\w\.\w.*\n", re.MULTILINE
+)
 _NEWSGROUPS_POST = rf"({JSON_SUFFIX}|/[^/]+/\d+)"
 _NEWSGROUPS_ARCHIVE = Download(
     "20news-bydate.tar.gz",
@@ -96,6 +99,8 @@ def _newsgroups_prompt(post: str) -> str:
         # Only the subject is kept, because the other headers often give the group away.
         subject = re.findall(r"^Subject:.*", headers, re.MULTILINE)
         post = "\n".join([*subject, body])
+    else:  # A few posts begin with the rest of a broken header, and have the others after it.
+        post = _HEADER_THAT_NAMES_GROUPS.sub("", post)
     beginning = post.strip()[:_MAX_POST_CHARACTERS].strip()
     return f"Name the newsgroup that this post is from.\n\n{beginning}"
 
