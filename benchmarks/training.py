@@ -63,7 +63,8 @@ def commands(model: str, data: Path) -> dict[str, list[str]]:
     config.write_text(f"def get_config():\n    return {settings!r}\n")
     ours = ["jaxnoise.train", f"--config={config}"]
     # Without bfloat16 units PyTorch emulates the type, and a tuned run would not use it.
-    bfloat16 = jax.default_backend() != "cpu" or "bf16" in timing.hardware()
+    on_cpu = jax.default_backend() == "cpu"
+    bfloat16 = not on_cpu or "bf16" in timing.hardware()
     sides = {"jaxnoise": [*ours, f"--workdir={data.with_name('float32')}"]}
     if bfloat16:
         folder = data.with_name("bfloat16")
@@ -74,8 +75,9 @@ def commands(model: str, data: Path) -> dict[str, list[str]]:
         ]
     if importlib.util.find_spec("torch"):
         sides["reference"] = reference = ["benchmarks.torch_training", model, str(data)]
-        sides["reference, our allocator"] = [*reference, "--allocator"]
-        sides["tuned"] = [*reference, "--allocator", "--tuned", *["--bfloat16"] * bfloat16]
+        if on_cpu:  # The only place where jaxnoise changes the allocator.
+            sides["reference, our allocator"] = reference = [*reference, "--allocator"]
+        sides["tuned"] = [*reference, "--tuned", *["--bfloat16"] * bfloat16]
         sides["tuned, compiled"] = [*sides["tuned"], "--compile"]
     return sides
 

@@ -13,6 +13,10 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_configure(config):
+    if config.getoption("--gpu"):
+        # The CPU stays, as the reference. Workers share the GPU, so none may take all its memory.
+        jax.config.update("jax_platforms", "cuda,cpu")
+        os.environ |= {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     # Compiling is most of the suite's time, so workers and child processes share what they compile.
     cache = {
         "jax_compilation_cache_dir": str(config.rootpath / ".pytest_cache" / "xla"),
@@ -26,11 +30,15 @@ def pytest_configure(config):
 
 def pytest_addoption(parser):
     parser.addoption("--all", action="store_true", help="also run the slow and hub tests")
+    parser.addoption("--gpu", action="store_true", help="run tests/gpu alone, on an NVIDIA GPU")
 
 
 def pytest_runtest_setup(item):
     if not item.config.getoption("--all") and any(map(item.get_closest_marker, ("slow", "hub"))):
         pytest.skip("needs --all")
+    needs_gpu = item.get_closest_marker("gpu") is not None
+    if needs_gpu != item.config.getoption("--gpu"):
+        pytest.skip("needs --gpu" if needs_gpu else "runs on CPU devices, without --gpu")
 
 
 @pytest.fixture(scope="session")

@@ -20,12 +20,6 @@ import numpy as np
 from jax import Array, lax
 
 
-def precision(x: Array) -> lax.Precision | None:
-    """Keeps GPUs and TPUs from rounding float32 products, unless the user has asked them to."""
-    chosen = jax.config.jax_default_matmul_precision
-    return lax.Precision.HIGHEST if x.dtype == jnp.float32 and chosen is None else None
-
-
 def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> list[Array]:
     """For each position in a window, the image of what every window holds there."""
     x = jnp.pad(x, [(padding, padding), (padding, padding), (0, 0), (0, 0)], constant_values=fill)
@@ -59,7 +53,6 @@ def _convolve_natively(x: Array, kernel: Array, stride: int) -> Array:
         window_strides=(stride, stride),
         padding=[(padding, padding), (padding, padding)],
         dimension_numbers=("HWNC", "HWIO", "HWNC"),
-        precision=precision(x),
     )
 
 

@@ -41,9 +41,7 @@ class Dense(nnx.Module):
         self.bias = _uniform(rngs, (outputs,), inputs**-0.5)
 
     def __call__(self, x: Array) -> Array:
-        kernel = self.kernel[...].astype(x.dtype)
-        y = jnp.matmul(x, kernel, precision=convolution.precision(x))
-        return y + self.bias[...].astype(x.dtype)
+        return x @ self.kernel[...].astype(x.dtype) + self.bias[...].astype(x.dtype)
 
 
 class BatchNorm(nnx.Module):

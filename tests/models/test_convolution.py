@@ -60,24 +60,17 @@ def test_pooling_equals_lax_in_value_and_gradient(size, stride):
         np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-def exported(platform, dtype=jnp.float32):
+def exported(platform):
     gradient = jax.grad(lambda x, k: (convolution.convolve(x, k) ** 2).sum(), argnums=(0, 1))
-    shapes = jax.ShapeDtypeStruct((8, 8, 2, 16), dtype), normal(3, 3, 16, 16)
+    shapes = jax.ShapeDtypeStruct((8, 8, 2, 16), jnp.float32), normal(3, 3, 16, 16)
     return jax.export.export(jax.jit(gradient), platforms=[platform])(*shapes).mlir_module()
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_accelerators_get_the_native_convolution_at_full_precision(platform):
+def test_accelerators_get_the_native_convolution(platform):
     code = exported(platform)
-    assert code.count("stablehlo.convolution") == code.count("precision_config") == 3
-    assert "HIGHEST" in code
+    assert code.count("stablehlo.convolution") == 3
     assert "dot_general" not in code
-
-
-def test_precision_yields_to_the_user():
-    assert "HIGHEST" not in exported("cuda", jnp.bfloat16)
-    with jax.default_matmul_precision("bfloat16"):
-        assert "HIGHEST" not in exported("cuda")
 
 
 def test_cpu_gets_matrix_products():

@@ -5,6 +5,7 @@ The layers' parameters are stacked along a leading axis, so that one compiled bl
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -195,7 +196,7 @@ class Decoder(nnx.Module):
 
         def attention(q: Array, k: Array, v: Array, cache: Tree, layer: Array) -> Tree:
             q, k, v = unpack(q), unpack(k), unpack(v)
-            attended = repack(jax.nn.dot_product_attention(q, k, v, is_causal=True))
+            attended = repack(_causal_attention(q, k, v))
             if store:
                 cache = store(cache, layer, k, v)
             return checkpoint_name(attended, _SAVED_ACTIVATION), cache
@@ -245,6 +246,20 @@ class Decoder(nnx.Module):
 def gather_rows(x: Array, indices: Indices) -> Array:
     """Returns `x[row, indices[row]]` for each row."""
     return jax.vmap(lambda row, index: row.at[index].get(mode="promise_in_bounds"))(x, indices)
+
+
+def _causal_attention(q: Array, k: Array, v: Array) -> Array:
+    """Uses cuDNN's fused kernel where it applies, which never stores the attention weights."""
+    head_dim = q.shape[-1]
+    fused = q.dtype == jnp.bfloat16 and head_dim % 8 == 0 and head_dim <= 128 and _is_ampere()
+    implementation: Literal["cudnn", "xla"] = "cudnn" if fused else "xla"
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True, implementation=implementation)
+
+
+def _is_ampere() -> bool:
+    """Whether the devices are NVIDIA GPUs of the Ampere generation or a later one."""
+    device = jax.local_devices()[0]
+    return device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 8
 
 
 def _rms_norm(x: Array, scale: Array, epsilon: float) -> Array:
