@@ -93,12 +93,7 @@ def find_issues(
     given = classes == labels[:, None]
 
     whole_set = noise is None
-    if noise is None:
-        noise = _noise.from_anchor_points(labels, q, classes, num_classes)
-        # Learnt flips hide some anchor points, which show once the flips are undone.
-        clearer = unmixed(q, _learnt_matrix(noise, tally))
-        second = _noise.from_anchor_points(labels, clearer, classes, num_classes)
-        noise = dataclasses.replace(second, informative=noise.informative)
+    noise = noise or _estimate_noise(labels, q, classes, tally, num_classes)
     matrix = _learnt_matrix(noise, tally)
     p = unmixed(q, matrix)
     likelihoods = noise.likelihood(classes, labels[:, None]).astype(np.float32)
@@ -108,11 +103,7 @@ def find_issues(
     predicted = _noise.most_likely(p, classes)
     weakness = _noise.weakness(labels, predicted, least) if noise.informative else 1.0
     weak = weakness > 0.5
-    # A weak model's anchor points are unclear too, so part of its `T` is overlap. As weakness goes
-    # from 0.4 to 0.6, its confidence shifts to that which takes the labels to be right.
-    no_noise = _noise.symmetric(given, 1e-3, num_classes)
-    shift = float(np.clip(5 * weakness - 2, 0, 1))
-    modest_sharpness = sharpness ** (1 - shift) * fit_sharpness(p, no_noise) ** shift
+    modest_sharpness = _modest_sharpness(sharpness, weakness, p, given, num_classes)
     modest, p = sharpened(p, modest_sharpness), sharpened(p, sharpness)
     shares = _noise.class_shares(modest, classes, num_classes)
     greatest = _noise.greatest_rate(labels, p, classes)
@@ -146,6 +137,29 @@ def find_issues(
         weak=weak,
         calibration=Calibration(matrix, modest_sharpness, shares),
     )
+
+
+def _estimate_noise(
+    labels: Labels, q: Probabilities, classes: Classes, tally: Tally, num_classes: int
+) -> NoiseEstimate:
+    """Counts twice: learnt flips hide some anchor points, which show once they are undone."""
+    first = _noise.from_anchor_points(labels, q, classes, num_classes)
+    p = unmixed(q, _learnt_matrix(first, tally))
+    second = _noise.from_anchor_points(labels, p, classes, num_classes)
+    return dataclasses.replace(second, informative=first.informative)
+
+
+def _modest_sharpness(
+    sharpness: float, weakness: float, p: Probabilities, given: np.ndarray, num_classes: int
+) -> float:
+    """The inverse temperature for predicting and for changing labels, where overconfidence harms.
+
+    A weak model's anchor points are unclear too, so part of its `T` is overlap. As weakness goes
+    from 0.4 to 0.6, the temperature shifts to the one that takes the labels to be right.
+    """
+    shift = float(np.clip((weakness - 0.4) / 0.2, 0, 1))
+    without_noise = fit_sharpness(p, _noise.symmetric(given, 1e-3, num_classes))
+    return sharpness ** (1 - shift) * without_noise**shift
 
 
 def _learnt_matrix(noise: NoiseEstimate, tally: Tally) -> np.ndarray | None:
