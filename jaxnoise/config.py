@@ -59,6 +59,7 @@ SETTINGS = {
     "data.merge_labels": Setting(
         "auto", "Whether labels that differ in letter case are one", ("auto", "always", "never")
     ),
+    "data.encoding": Setting("", "That of tables that are not in Unicode, such as cp1252"),
     "data.text_model": Setting("", "A pretrained encoder for text columns"),
     "data.train_size": Setting(0, "Train on a fixed sample of this many examples; 0 for all"),
     "data.validation_share": Setting(0.0, "The share of the training data to hold out", high=1),

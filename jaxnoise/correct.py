@@ -11,7 +11,9 @@ __all__ = ["correct", "main"]
 def main(argv: Sequence[str] | None = None) -> None:
     parser = command.Parser("jaxnoise.correct", __doc__)
     parser.add_argument("--workdir", required=True, help="the run folder")
-    parser.add_argument("--output", required=True, help="a new .csv or .tsv file")
+    parser.add_argument(
+        "--output", required=True, help="a new file in the table's format, or a .csv"
+    )
     parser.add_argument("--input", help="the training table, if it has moved")
     parser.add_argument(
         "--issues", help="a reviewed copy of label_issues.csv; without it, only safe rows change"

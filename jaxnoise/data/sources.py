@@ -14,7 +14,19 @@ from jaxnoise.data import account, arrays, classes, folders, pictures, tables
 from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError, require_python_3_14
 
-_FILE_SUFFIXES = (".npz", ".npy", ".csv", ".tsv", ".jsonl", ".json", ".txt", ".gz", ".zip")
+_FILE_SUFFIXES = (
+    ".npz",
+    ".npy",
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".json",
+    ".txt",
+    ".gz",
+    ".zip",
+    ".xlsx",
+    ".parquet",
+)
 
 
 def load(
@@ -128,7 +140,11 @@ def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | Non
         dataset, shape = _read_path(path, held_out)
     elif _is_function(source):
         dataset = _call(source, held_out)
-    elif source.lower().endswith(_FILE_SUFFIXES) or re.match(r"[./~]|\w+://", source):
+    elif (
+        source.lower().endswith(_FILE_SUFFIXES)
+        or tables.is_table(source)
+        or re.match(r"[./~]|\w+://", source)
+    ):
         raise UserError(f"There is no file or folder {source}. Check the path.")
     else:
         feature = f"There is no file or folder {source}, and reading a TFDS data set"

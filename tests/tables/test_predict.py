@@ -176,3 +176,27 @@ def test_auto_picks_a_network_that_takes_the_data(shape, network):
     assert spec.network.startswith(network)
     assert ClassifierSpec.from_json(spec.to_json()) == spec
     assert jax.eval_shape(lambda: spec.build(jax.random.key(0))(inputs)).shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda rows: [[*row, "note"] for row in rows],
+        lambda rows: [*rows[:2], [*rows[2], "ask Anna"]],
+        lambda rows: [*rows, ["checked on Monday"]],
+        lambda rows: [rows[0], [rows[1][0], "NA", *rows[1][2:]], rows[2]],
+        lambda rows: [rows[0], [*rows[1][:2], "1", *rows[1][3:]], rows[2]],
+    ],
+    ids=["column", "cell", "row", "label", "confidence"],
+)
+def test_predictions_that_were_edited_are_not_overwritten(edit, tmp_path):
+    shares = np.array([[0.7, 0.2, 0.1], [1e-9, 2 / 3, 1 / 3]], np.float32)
+    predictions = predict.Predictions(np.array(["=a", "b,\nc"]), tuple(CLASSES), shares)
+    output = tmp_path / "out.csv"
+    predictions.write(output)
+    predictions.write(output)
+    edited = edit(read(output))
+    save(output, edited)
+    with pytest.raises(UserError, match="another --output"):
+        predictions.write(output)
+    assert read(output) == edited

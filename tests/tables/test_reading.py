@@ -78,6 +78,10 @@ SAVED = {
     "nul.csv": written([HEADER, *([row[0], *(c and f"{c}\0" for c in row[1:])] for row in ROWS)]),
     "null record.jsonl": "\n".join(map(json.dumps, [*RECORDS, {"other": None}])),
     "spaces.csv": written([HEADER, *([f" {cell} " for cell in row] for row in ROWS)]),
+    "Unicode text.txt": written([HEADER, *ROWS], "\t").encode("utf-16"),
+    "big-endian.csv": ("\ufeff" + CLEAN).encode("utf-16-be"),
+    "no mark.csv": CLEAN.encode("utf-16-le"),
+    "spaces.data": written([HEADER, *ROWS], " ", quoting=csv.QUOTE_ALL).replace('" "', '"   "'),
     "packed.csv.gz": gzip.compress(CLEAN.encode()),
     "packed.csv.bz2": bz2.compress(CLEAN.encode()),
     "array.json": json.dumps(RECORDS, indent=2),
@@ -106,10 +110,17 @@ def test_gives_the_same_as_the_clean_file(name, tmp_path):
         ("a.csv", "x,label\n1,a\n2,5,b\n", "Line 3 .* 3 cells, but the header has 2"),
         ("a.csv", 'x,label\n1,a\n"2,b\n3,a\n', "line 3 .* unclosed quote"),
         ("a.csv", 'x,label\n"1,234",a\n999,b\n', "'1,234' in column 'x' .* decimal or"),
-        ("a.csv", "x,label\nKöln,a\n".encode("cp1252"), "not UTF-8"),
-        ("a.csv", "x,label\n1,a\n".encode("utf-16-le"), "not UTF-8"),
+        (
+            "a.csv",
+            "x,label\nKöln,a\n".encode("cp1252"),
+            "not UTF-8 .* --config.data.encoding=cp1252",
+        ),
+        ("a.csv", "東,label\n1,a\n".encode("utf-16-le"), "Save it as UTF-8"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
-        ("a.xlsx", b"PK", "Save it as CSV"),
+        ("a.xlsx", b"PK", "as an Excel workbook"),
+        ("a.parquet", b"PAR1", "as Parquet"),
+        ("a.xls", b"", "Save it as CSV, .xlsx"),
+        ("a.csv", "1,1,a\n2,3,b\n4,5,a\n", "no header.* --config.data.label_column=2"),
         ("a.jsonl", '{"label": "a"}\n{"label": \n', "line 2"),
         ("a.jsonl", '{"x": 1, "label": ["a", "b"]}', "holds lists"),
         ("a.jsonl", "[1, 2]\n", "not a JSON object"),
@@ -203,3 +214,78 @@ def test_a_decimal_mark_carries_over_only_to_a_file_of_the_same_kind(tmp_path):
 
 def test_half_an_emoji_is_no_error(tmp_path):
     assert read(tmp_path, "a.jsonl", '{"text": "hi \\ud83d"}').row(0) == {"text": "hi ?"}
+
+
+def test_another_encoding_is_a_setting_that_leaves_unicode_alone(tmp_path):
+    for encoding in ("cp1252", "utf-8", "utf-16"):
+        (tmp_path / "a.csv").write_text("town,label\nKöln – Süd,€\n", encoding)
+        found = tables.read(tmp_path / "a.csv", encoding="cp1252")
+        assert found.row(0) == {"town": "Köln – Süd", "label": "€"}
+    (tmp_path / "a.csv").write_text("town,label\nKöln,a\n", "cp1252")
+    with pytest.raises(UserError, match="is no encoding"):
+        tables.read(tmp_path / "a.csv", encoding="western")
+
+
+def with_stray_quotes(separator, label_first=False, last=29):
+    rows = [["text", "label"], *([f"note {n}", "ab"[n % 2]] for n in range(40))]
+    rows[9][0], rows[last][0] = '"so it begins', 'a screen of 27"'
+    return "".join(separator.join(row[::-1] if label_first else row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("last", [10, 29])
+@pytest.mark.parametrize("label_first", [False, True])
+def test_two_stray_quotes_swallow_no_rows(label_first, last, tmp_path):
+    found = read(tmp_path, "a.tsv", with_stray_quotes("\t", label_first, last))
+    assert len(found) == 40
+    assert found.columns["text"][8] == '"so it begins'
+    with pytest.raises(UserError, match=r"line 10 .* stray"):
+        read(tmp_path, "a.csv", with_stray_quotes(",", label_first, last))
+
+
+def test_text_whose_lines_look_like_rows_is_kept_and_pointed_out(tmp_path):
+    found = read(tmp_path, "a.csv", 'text,label\n"Well, yes\nand, no\nor so",a\nshort,b\n')
+    assert found.columns["text"].tolist() == ["Well, yes\nand, no\nor so", "short"]
+    assert "Line 2" in found.notes[0]
+
+
+FLOWERS = [["1", "1", "1", "1"], *([f"{n}.5", f"{n + 9}", "0", "ab1"[n % 3]] for n in range(60))]
+FLOWERS[40][1] = "3"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", written(FLOWERS)),
+        ("a.csv", written(FLOWERS, ";").replace(".", ",")),
+        ("a.data", written(FLOWERS).replace(",", ", ") + "\n"),
+        ("a.data", written(FLOWERS).replace(",", "   ")),
+        ("a.test", "|1x3 Cross validator\n" + written(FLOWERS)),
+    ],
+    ids=["commas", "decimal commas", "padded", "spaces", "title"],
+)
+def test_a_file_with_no_header_is_read_whole(name, content, tmp_path):
+    (tmp_path / name).write_text(content)
+    for expected in (["3", "id"], ["#0", "#1"], ["3", "#0"]):
+        found = tables.read(tmp_path / name, expected)
+        assert list(found.columns) == ["#0", "#1", "#2", "#3"]
+        assert found.columns[found.find("3")].tolist() == [row[3] for row in FLOWERS]
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        (["0", "1", "2", "3"], ["3", "id"]),
+        (["2", "1", "0", "label"], ["0", "1", "2"]),
+        (["name", "2019", "2020", "2021"], ["2021", "id"]),
+        (["w", "x", "y", "kind"], ["3", "id"]),
+    ],
+)
+def test_a_header_may_hold_numbers(header, expected, tmp_path):
+    (tmp_path / "a.csv").write_text(written([["Title"], header, *FLOWERS]))
+    found = tables.read(tmp_path / "a.csv", expected)
+    assert (list(found.columns), len(found)) == (header, len(FLOWERS))
+
+
+def test_a_title_and_a_repeated_header_are_counted(tmp_path):
+    found = read(tmp_path, "a.csv", "Title\n\nx,label\n1,a\nx,label\n2,b\n")
+    assert [note.split(", left out: ")[1] for note in found.notes] == ["2", "1"]

@@ -1,12 +1,13 @@
 """Tables as people really save them, from a file to a `Dataset`.
 
-`formats` reads the file into a `Table` of text. `labels` finds the classes, and `roles` decides
-what each other column is, with `clues` and `leaks`. `features` turns those into inputs, with
-`numbers`, `units`, `vectors`, `spellings` and `words`. `source` runs these steps in order.
+`formats` reads the file into a `Table` of text, through `delimited`, `objects`, `parquet` or
+`excel`. `labels` finds the classes, and `roles` decides what each other column is, with `clues` and
+`leaks`. `features` turns those into inputs, with `numbers`, `units`, `vectors`, `spellings` and
+`words`. `source` runs these steps in order.
 """
 
 from jaxnoise.data.tables.features import Embedder, Preprocessing, no_embedder
-from jaxnoise.data.tables.formats import is_table, read
+from jaxnoise.data.tables.formats import copy_cells, is_table, read
 from jaxnoise.data.tables.roles import Options
 from jaxnoise.data.tables.source import example_names, load
 from jaxnoise.data.tables.table import Table
@@ -16,6 +17,7 @@ __all__ = [
     "Options",
     "Preprocessing",
     "Table",
+    "copy_cells",
     "example_names",
     "is_table",
     "load",

@@ -44,6 +44,7 @@ class Options:
     text_model: str = ""
     merge_labels: str = "auto"
     ignore_labels: str = ""
+    encoding: str = ""
 
 
 def require_column(table: Table, name: str, setting: str) -> str:

@@ -15,7 +15,9 @@ from jaxnoise.errors import UserError
 
 def load(source: str, test_source: str, options: roles.Options, embedder: Embedder) -> Dataset:
     """Reads tables. An example's id is its row, counted from 0 without the empty ones."""
-    whole = formats.read(source, [options.label_column, options.id_column or "id"])
+    whole = formats.read(
+        source, [options.label_column, options.id_column or "id"], options.encoding
+    )
     column_by_role = {role: name for name, role in roles.from_options(whole, options).items()}
     label_column = column_by_role[roles.LABEL]
     id_column = column_by_role.get(roles.ID, "")
@@ -77,7 +79,8 @@ def _load_test(
     embedder: Embedder,
 ) -> tuple[Split, list[str], list[LeftOut]]:
     label_column = options.test_label_column or options.label_column
-    table = formats.read(source, [label_column, *(column.name for column in fitted.columns)])
+    expected = [label_column, *(column.name for column in fitted.columns)]
+    table = formats.read(source, expected, options.encoding)
     label_column = roles.require_column(table, label_column, "test_label_column")
     table, rows, left_out = labels.labelled_rows(table, label_column, options.ignore_labels)
     class_ids = labels.encode(table, label_column, class_names, rows)

@@ -1,11 +1,13 @@
 """A table's cells as they were typed, and how to compare and sample them."""
 
 import dataclasses
+import datetime
 import difflib
 import functools
 import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,6 +41,19 @@ def canonical(text: str) -> str:
     return lowered if lowered.isascii() else lowered.translate(_STRAIGHT_QUOTES)
 
 
+def as_text(value: object) -> str:
+    """Returns a typed value of Excel or Parquet as a CSV file would have it.
+
+    >>> as_text(3.0), as_text(0.1), as_text(float("nan")), as_text(datetime.datetime(2024, 1, 31))
+    ('3', '0.1', '', '2024-01-31')
+    """
+    if isinstance(value, float):  # A whole number is one in every format, whatever its type.
+        return str(value).removesuffix(".0").replace("nan", "")
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
+
+
 def listing(names: Iterable[str], limit: int = 30) -> str:
     """Joins names for a message, with long lists cut short and no control characters."""
     shown = [name if name.isprintable() and len(name) < 60 else repr(name[:60]) for name in names]
@@ -58,6 +73,28 @@ def _sample_rows(rows: int, size: int) -> np.ndarray:
     return np.sort(np.random.RandomState(0).permutation(rows)[:size])
 
 
+class Origin(NamedTuple):
+    """Where in its file a table's cells were found, so that some can be replaced in a copy.
+
+    Attributes:
+      header: Each column's name as it was typed, with the columns that were dropped as empty.
+      rows: Each row's line, counted from 1; or, for JSON and Parquet, its record, counted from 0.
+      encoding: That of a text file, if it is not Unicode.
+      quoted: Whether quotes around a cell of CSV or TSV enclose it, or are part of it.
+      sheet: The part of an Excel workbook that holds the sheet.
+    """
+
+    header: Sequence[str] = ()
+    rows: Sequence[int] = ()
+    encoding: str = ""
+    quoted: bool = True
+    sheet: str = ""
+
+    def position(self, column: str) -> int:
+        """Returns a column's position in the file, counted from 0."""
+        return _column_names(self.header).index(column)
+
+
 @dataclasses.dataclass(frozen=True)
 class Table:
     """Columns of text.
@@ -65,14 +102,18 @@ class Table:
     Attributes:
       where: What messages call the file.
       columns: The cells of each column, by its name in the header.
-      separator: What separates the cells in the file; empty for JSON.
+      separator: What separates the cells in the file; empty for JSON and Parquet.
       notes: What the reader did that the user should know.
+      has_header: If not, the columns are called `#0`, `#1` and so on, and `0` also finds `#0`.
+      origin: Where the cells are in the file. It is lost when rows are taken.
     """
 
     where: str
     columns: dict[str, np.ndarray]
     separator: str = ""
     notes: tuple[str, ...] = ()
+    has_header: bool = True
+    origin: Origin = dataclasses.field(default_factory=Origin)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
@@ -83,6 +124,8 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """Returns a column's name as the header has it, or None if there is no such column."""
+        if not self.has_header and name.strip().isdecimal():
+            name = f"#{name.strip()}"
         return self._names.get(canonical(name))
 
     def require(self, name: str, remedy: str) -> str:
@@ -98,7 +141,7 @@ class Table:
 
     def take(self, rows: np.ndarray) -> "Table":
         columns = {name: cells[rows] for name, cells in self.columns.items()}
-        return dataclasses.replace(self, columns=columns)
+        return dataclasses.replace(self, columns=columns, origin=Origin())
 
     def row(self, number: int) -> dict[str, str]:
         return {name: cells[number] for name, cells in self.columns.items()}
@@ -115,7 +158,7 @@ def to_columns(
         chunk = list(itertools.islice(rows, chunk_rows))
         if not chunk:
             break
-        _check_size(size + len(chunk), len(header), where)
+        check_size(size + len(chunk), len(header), where)
         while len(chunks_by_column) < len(header):
             chunks_by_column.append([np.zeros(size, _TEXT)])  # A new column is empty so far.
         transposed = itertools.zip_longest(*chunk, fillvalue="")
@@ -135,11 +178,9 @@ def _name_columns(
     """Drops columns that have neither a name nor cells, and refuses two of one name."""
     named = {}
     seen = set()
-    for position, (typed, cells) in enumerate(zip(header, columns, strict=True), 1):
-        name = tidy(typed)
-        if not name and not np.strings.strip(cells).any():
+    for typed, name, cells in zip(header, _column_names(header), columns, strict=True):
+        if not tidy(typed) and not np.strings.strip(cells).any():
             continue
-        name = name or f"unnamed {position}"
         if canonical(name) in seen:
             raise UserError(f"{where} has two columns called {name!r}. Rename or remove one.")
         seen.add(canonical(name))
@@ -147,11 +188,16 @@ def _name_columns(
     return named
 
 
-def _check_size(rows: int, columns: int, where: str) -> None:
+def _column_names(header: Sequence[str]) -> list[str]:
+    return [tidy(typed) or f"unnamed {position}" for position, typed in enumerate(header, 1)]
+
+
+def check_size(rows: int, columns: int, where: str, cells: int = 0) -> None:
+    """Refuses a table past the limits. `cells` is for one whose rows differ in length."""
     for unit, size, limit in [
         ("columns", columns, MAX_COLUMNS),
         ("rows", rows, MAX_ROWS),
-        ("cells", rows * columns, MAX_CELLS),
+        ("cells", cells or rows * columns, MAX_CELLS),
     ]:
         if size > limit:
             raise UserError(

@@ -1,8 +1,6 @@
 """A copy of a training table in which wrong labels are replaced, and nothing else."""
 
 import collections
-import csv
-import io
 
 import numpy as np
 from etils import epath
@@ -47,12 +45,11 @@ def correct(
     target = epath.Path(output).expanduser()
     if target.exists():
         raise UserError(f"{target} already exists. Give an --output that is new.")
-    if target.suffix.lower() not in (".csv", ".tsv"):
-        raise UserError(f"Cannot write {target}. Give an --output that ends in .csv or .tsv.")
-    source, label = source or run.settings["data.source"], run.settings["data.label_column"]
-    if not epath.Path(source).expanduser().exists():
-        raise UserError(f"There is no file {source}. {_GIVE_TABLE}")
-    table = tables.read(source, [label])
+    file = epath.Path(source or run.settings["data.source"]).expanduser()
+    if not file.exists():
+        raise UserError(f"There is no file {file}. {_GIVE_TABLE}")
+    label = run.settings["data.label_column"]
+    table = run.read_table(file, [label, run.settings["data.id_column"] or "id"])
     column = table.require(label, _GIVE_TABLE)
     class_names = run.spec.class_names
     before = reviews.class_ids(table.columns[column], class_names)
@@ -62,16 +59,10 @@ def correct(
     after = before.copy()
     after[rows] = review.suggested[review.accepted]
     models = _model_rows(table, column, before, after[rows], class_names)
-    cells = table.columns[column].copy()
-    cells[rows] = cells[models]
-    columns = {**table.columns, column: cells}
-    separator = "\t" if target.suffix.lower() == ".tsv" else table.separator.strip() or ","
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=separator)
-    writer.writerows([list(columns), *zip(*columns.values(), strict=True)])
-    content = text.getvalue()
+    by_row = dict(zip(rows.tolist(), models.tolist(), strict=True))
+    content, notes = tables.copy_cells(file, table, column, by_row, target)
 
-    print(*_summary(class_names, before, after, int(review.undecided.sum())), sep="\n")
+    print(*_summary(class_names, before, after, int(review.undecided.sum())), *notes, sep="\n")
     save(target, content)
     return len(rows)
 

@@ -2,13 +2,15 @@
 
 import math
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from etils import epath
 
 from jaxnoise import files
-from jaxnoise.data.tables import Preprocessing
+from jaxnoise.data import tables
+from jaxnoise.data.tables import Preprocessing, spellings
+from jaxnoise.data.tables.table import sample
 from jaxnoise.errors import UserError
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.training.folder import RunFolder
@@ -62,6 +64,21 @@ class FinishedRun:
             raise UserError(
                 f"{self.path / name} is missing or damaged. Restore it from a copy, or train again."
             ) from error
+
+    def read_table(self, path: files.PathLike, expected: Iterable[str]) -> tables.Table:
+        """Reads a table as the run read its own."""
+        table = tables.read(path, expected, self.settings["data.encoding"])
+        label = table.find(self.settings["data.label_column"])
+        if label and not table.has_header:
+            # Without its label, every later column of a file would pass for the one before it.
+            find = spellings.finder(["", *self.spec.class_names])
+            cells = sample(table.columns[label], 1000).tolist()
+            if sum(find(cell) is None for cell in cells) > len(cells) / 2:
+                raise UserError(
+                    f"{table.where} has no header, so it needs its columns where the training "
+                    f"table had them, but {label} holds no labels. Put an empty column there."
+                )
+        return table
 
 
 def save(output: files.PathLike, content: str | bytes) -> None:

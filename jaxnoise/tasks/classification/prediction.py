@@ -1,7 +1,9 @@
 """Class probabilities for new data, from a finished run's folder alone."""
 
 import ast
+import csv
 import dataclasses
+import io
 import math
 import os
 from collections.abc import Iterator
@@ -104,12 +106,34 @@ def check_output(output: PathLike, source: PathLike | None = None) -> None:
         return
     if source is not None and realpath(file) == realpath(epath.Path(source).expanduser()):
         raise UserError(f"{file} is the input, which is never written. Give another --output.")
-    start = ",".join(_HEADER).encode()
-    if not file.is_dir():
-        with file.open("rb") as stream:
-            if stream.read(len(start)) in (start, b""):
-                return
-    raise UserError(f"{file} exists and is not a file of predictions. Give another --output.")
+    if file.is_dir() or not _holds_only_predictions(file):
+        raise UserError(
+            f"{file} exists, and is not just predictions as they were written. Give another "
+            "--output."
+        )
+
+
+def _holds_only_predictions(file: epath.Path) -> bool:
+    """Returns whether a file is empty, or has what `Predictions.write` wrote and nothing else."""
+    with file.open("rb") as stream:
+        start = stream.read(len(_HEADER[0]) + 1)
+        if start != f"{_HEADER[0]},".encode():
+            return not start
+        content = start + stream.read()
+    try:
+        header, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
+        names = [name.removeprefix("probability_") for name in header[len(_HEADER) :]]
+        # Everything but the id follows from the probabilities, so any other edit shows.
+        written = []
+        for name, label, _, *cells in rows:
+            shares = dict(zip(names, map(float, cells), strict=True))
+            likeliest = max(shares.values())
+            if likeliest not in (shares.get(label), shares.get(label.removeprefix("'"))):
+                return False
+            written.append([name, label, *(f"{p:.6g}" for p in [likeliest, *shares.values()])])
+    except (ValueError, csv.Error):
+        return False
+    return to_csv([*_HEADER, *(f"probability_{n}" for n in names)], written).encode() == content
 
 
 def _trusted(spec: ClassifierSpec, model: str) -> ClassifierSpec:
@@ -134,11 +158,11 @@ def _read(
     fitted = run.preprocessing
     path = inputs if isinstance(inputs, str | os.PathLike) else None
     if (path is not None and tables.is_table(path)) != (fitted is not None):
-        wanted = "a CSV, TSV or JSON Lines file" if fitted else "arrays or images, not a table"
+        wanted = "a CSV file or another table" if fitted else "arrays or images, not a table"
         raise UserError(f"The run in {run.path} takes {wanted}. Give what it was trained on.")
     if path is None or fitted is None:
         return *sources.unlabelled(np.asarray(inputs) if path is None else path), []
-    table = tables.read(path, [column.name for column in fitted.columns])
+    table = run.read_table(path, [column.name for column in fitted.columns])
     examples, notes = fitted.transform(table, sentences.embedder)
     rows = np.arange(len(table))
     names = tables.example_names(table, fitted.id_column, rows)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxnoise.data import tables
-from jaxnoise.data.tables import labels
-from jaxnoise.data.tables.table import tidy
+from jaxnoise.data.tables import spellings
 from jaxnoise.errors import UserError
 from jaxnoise.files import PathLike
 from jaxnoise.tasks.classification.finished_run import FinishedRun
@@ -52,12 +51,13 @@ class _Verdicts(NamedTuple):
 
 def read(run: FinishedRun, reviewed_copy: PathLike | None = None) -> Review:
     """Reads a reviewed copy, in which every flag counts, or else the run's own file."""
-    table = _read_table(run, reviewed_copy or run.path / _ISSUES)
+    table = run.read_table(reviewed_copy or run.path / _ISSUES, _COLUMNS)
     now, given = _parse(table, run.spec.class_names)
     if (run.path / _UNTOUCHED).exists():
         original = run.read(_UNTOUCHED, _parse_untouched)
     else:
-        original = _recover(run, _read_table(run, run.path / _ISSUES) if reviewed_copy else table)
+        own = run.read_table(run.path / _ISSUES, _COLUMNS) if reviewed_copy else table
+        original = _recover(run, own)
     # A copy may have been filtered down to the flagged rows.
     needed = original.row[original.flagged] if reviewed_copy else original.row
     _check_complete(table.where, len(np.setdiff1d(needed, now.row)))
@@ -76,14 +76,15 @@ def read(run: FinishedRun, reviewed_copy: PathLike | None = None) -> Review:
 
 
 def class_ids(cells: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Returns the class that each cell names, or -1. An exact spelling wins over a similar one."""
-    # In label_issues.csv, a name that looks like a formula has gained an apostrophe.
-    exact = {mark + name: k for mark in ("'", "") for k, name in enumerate(class_names)}
-    similar: dict[str, int] = {}
-    for name, k in exact.items():
-        is_ambiguous = similar.get(labels.key(name), k) != k
-        similar[labels.key(name)] = -1 if is_ambiguous else k
-    return _map(lambda cell: exact.get(tidy(cell), similar.get(labels.key(cell), -1)), cells)
+    """Returns the class that each cell names, or -1."""
+    find = spellings.finder(class_names)
+
+    def class_id(cell: str) -> int:
+        # In label_issues.csv, a name that looks like a formula has gained an apostrophe.
+        found = (find(text) for text in (cell, cell.removeprefix("'")))
+        return next((k for k in found if k is not None), -1)
+
+    return _map(class_id, cells)
 
 
 def _map(function: Callable[[str], int], cells: np.ndarray) -> np.ndarray:
@@ -91,10 +92,6 @@ def _map(function: Callable[[str], int], cells: np.ndarray) -> np.ndarray:
     typed = cells.tolist()
     by_cell = {cell: function(cell) for cell in set(typed)}
     return np.array([by_cell[cell] for cell in typed], np.int64)
-
-
-def _read_table(run: FinishedRun, file: PathLike) -> tables.Table:
-    return tables.read(file, _COLUMNS)
 
 
 def _parse(table: tables.Table, class_names: Sequence[str]) -> tuple[_Verdicts, np.ndarray]:
@@ -121,7 +118,7 @@ def _parse(table: tables.Table, class_names: Sequence[str]) -> tuple[_Verdicts, 
         return values
 
     def flags(column: str) -> np.ndarray:
-        values = _map(lambda cell: _FLAGS.get(labels.key(cell), -1), cells(column))
+        values = _map(lambda cell: _FLAGS.get(spellings.key(cell), -1), cells(column))
         return checked(column, values, "unclear. Write true or false.").astype(bool)
 
     no_class = "no class. Correct it; if a spreadsheet has changed it, import that column as text."
@@ -135,7 +132,7 @@ def _parse(table: tables.Table, class_names: Sequence[str]) -> tuple[_Verdicts, 
 
 
 def _row_number(cell: str) -> int:
-    digits = cell if cell.isdecimal() else labels.key(cell)
+    digits = cell if cell.isdecimal() else spellings.key(cell)
     return int(digits) if digits.isdecimal() and len(digits) < 19 else -1
 
 
