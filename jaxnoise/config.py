@@ -50,11 +50,12 @@ SETTINGS = {
     "report": Setting(True, "Write report.html"),
     "data.source": Setting("", "A table, an .npz file, a folder of images or a TFDS name"),
     "data.test_source": Setting("", "Other data to test on"),
-    "data.label_column": Setting("label", "A table's column of classes"),
+    "data.label_column": Setting("label", "A table's column of classes, or a TFDS set's"),
     "data.test_label_column": Setting("", "The test table's, if it has another name"),
     "data.id_column": Setting("", "The column by which results name a row"),
     "data.ignore_columns": Setting("", "Columns that must not be features, parted by commas"),
     "data.keep_columns": Setting("", "Columns to use though they look like ids, dates or leaks"),
+    "data.image_folder": Setting("", "The folder of the images that a table lists"),
     "data.ignore_labels": Setting("", "Labels that mean no label, such as -1, parted by commas"),
     "data.merge_labels": Setting(
         "auto", "Whether labels that differ in letter case are one", ("auto", "always", "never")

@@ -1,5 +1,6 @@
 """Data sets that arrive as arrays: an .npz file, a user's function, scikit-learn's digits."""
 
+import dataclasses
 import importlib.util
 import zipfile
 import zlib
@@ -11,7 +12,7 @@ import numpy as np
 from etils import epath
 
 from jaxnoise.data import classes
-from jaxnoise.data.dataset import Dataset, Split
+from jaxnoise.data.dataset import Dataset, LeftOut, Split
 from jaxnoise.errors import UserError
 
 _DIGITS_TRAIN_SIZE = 1400
@@ -53,7 +54,11 @@ def from_npz(path: epath.Path, *, held_out: bool = False) -> Dataset:
     for key in ("x", "y"):
         if f"{key}_train" in arrays:
             arrays.setdefault(key, arrays[f"{key}_train"])
-    return from_arrays(arrays, path.stem, str(path), held_out=held_out)
+    dataset = from_arrays(arrays, path.stem, str(path), held_out=held_out)
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        names = [name.removesuffix(".npy") for name in archive.namelist()]
+    unused = [name for name in names if name.lower() not in arrays]
+    return dataclasses.replace(dataset, left_out=(_unused_arrays(unused, str(path)),))
 
 
 def from_arrays(
@@ -83,7 +88,12 @@ def from_arrays(
     tests = {}
     if len(splits) > 1:
         tests["test"] = encode(splits[1], names, f"{where} (y_test)")
-    return Dataset(name, train, tests, names, notes=classes.lookalikes(names))
+    left_out = _unused_arrays([key for key in arrays if key not in _KEYS], where)
+    return Dataset(name, train, tests, names, classes.lookalikes(names), left_out=(left_out,))
+
+
+def _unused_arrays(names: list[str], where: str) -> LeftOut:
+    return LeftOut(f"Arrays of {where} whose names are not {', '.join(_KEYS)}", len(names), names)
 
 
 def _split(arrays: Mapping[str, Any], suffix: str, where: str) -> Split:

@@ -1,240 +1,229 @@
-"""Image data sets on disk: a folder per class, or the lists of WebVision and Clothing1M."""
+"""Image data sets with a folder per class, perhaps under folders for training and testing."""
 
-import posixpath
+import collections
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 from etils import epath
 
-from jaxnoise.data import classes, pictures
-from jaxnoise.data.dataset import Dataset, Split
+from jaxnoise.data import classes, decoding, pictures
+from jaxnoise.data.dataset import Dataset, LeftOut, Split
 from jaxnoise.errors import UserError
 
 MAX_DEPTH = 20
 
-# Formats that Pillow cannot open are listed too: such an image is reported, not passed over.
-_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga", ".avif", ".heic", ".heif", ".jxl"),
-)
 _TRAIN = ("train", "training")
-_HELD_OUT = ("test", "testing", "val", "valid", "validation")
+_HELD_OUT = (
+    *("test", "testing", "val", "valid", "validation", "validate", "eval", "evaluation"),
+    *("dev", "holdout", "heldout"),
+)
+_PLAIN_HELD_OUT = _HELD_OUT[:5]
+_HIDDEN = ".", "__MACOSX"
 
-_MINI_CLASSES = 50
-_CLOTHING_CLASSES = 14
-_WEBVISION_LIST = "info/train_filelist_google.txt"
-_CLOTHING_LABELS = "noisy_label_kv.txt"
+type Parts = tuple[str, ...]  # A path under the root: its folders, then its file name.
 
 
-def from_folder(root: epath.Path) -> Dataset:
-    """Reads `root/CLASS/**/IMAGE`, or that layout under `root/train` and `root/test` or `val`."""
-    train_folder, held_out_folders = _split_folders(root)
-    prefix = f"{train_folder}/" if train_folder else ""
-    found = _class_images(root, prefix)
-    class_names = classes.in_order(found)
-    train = _split(root, prefix, found, class_names)
+def from_folder(root: epath.Path, *, held_out: bool = False) -> Dataset:
+    """Reads `root/CLASS/**/IMAGE`, or that layout under folders such as `train` and `test`.
+
+    Args:
+      root: The folder.
+      held_out: It is only tested on, so it may have a single class.
+    """
+    images, others = list_files(root)
+    paths = [tuple(path.split("/")) for path in images]
+    top = _wrappers(paths, held_out)
+    train_paths, paths_by_split = _assign_splits(paths, top)
+
+    train, loose = _labelled(train_paths, classes_found=())
+    if not train:
+        raise UserError(
+            f"{root} has no folders of images. Put each class's images in a folder of its own, "
+            f"such as {root / 'cat' / '1.jpg'}, or give a table of their paths and labels."
+        )
+    class_names = classes.in_order(train.values())
     tests: dict[str, Split] = {}
-    for name in held_out_folders:
-        # Competitions ship a test folder of loose, unlabelled images.
-        if _subfolders(root / name):
-            split = _split(root, f"{name}/", _class_images(root, f"{name}/"), class_names)
-            tests[name.lower() if tests else "test"] = split
-    return Dataset(root.name, train, tests, class_names, classes.lookalikes(class_names))
+    for name, split_paths in paths_by_split.items():
+        labels, unlabelled = _labelled(split_paths, class_names)
+        loose += unlabelled  # Competitions ship a test folder of loose, unlabelled images.
+        if labels:
+            tests[name.lower() if tests else "test"] = _split(root, labels, class_names)
+
+    assigned = set(train_paths).union(*paths_by_split.values())
+    outside = ["/".join(path) for path in paths if path not in assigned]
+    left_out = (
+        LeftOut("Images that are in no class's folder", len(loose), loose),
+        LeftOut("Images outside the folders for training and testing", len(outside), outside),
+        not_images(others),
+    )
+    notes = classes.lookalikes(class_names)
+    train_split = _split(root, train, class_names)
+    return Dataset(root.name, train_split, tests, class_names, notes, left_out=left_out)
 
 
-def _subfolders(folder: epath.Path) -> list[str]:
+def list_files(folder: epath.Path) -> tuple[list[str], list[str]]:
+    """Returns the sorted paths under `folder`, relative to it: of images, and of other files."""
+    images: list[str] = []
+    others: list[str] = []
+    for path, is_image in _walk(folder, 0):
+        (images if is_image else others).append(path)
+    return images, others
+
+
+def not_images(paths: list[str]) -> LeftOut:
+    return LeftOut("Files that are not images", len(paths), paths)
+
+
+def image_paths(folder: epath.Path) -> list[str]:
+    return list_files(folder)[0]
+
+
+def subfolders(folder: epath.Path) -> list[str]:
     """The sorted names of the folders in `folder`, without those that systems add."""
-    return sorted(entry.name for entry in _entries(folder) if entry.is_dir())
+    return [entry.name for entry in _entries(folder) if _is_folder(entry)]
 
 
-def image_paths(folder: epath.Path, depth: int = 0) -> Iterator[str]:
-    """The paths of all images under `folder`, relative to it, in sorted order."""
-    if depth > MAX_DEPTH:
-        raise UserError(f"{folder} is over {MAX_DEPTH} folders deep. Does a link point upwards?")
-    for entry in sorted(_entries(folder), key=lambda entry: entry.name):
-        if _is_image(entry):
-            yield entry.name
-        elif entry.is_dir():
-            yield from (f"{entry.name}/{path}" for path in image_paths(entry, depth + 1))
-
-
-def _file_split(root: epath.Path, paths: Sequence[str], labels: Sequence[int | str]) -> Split:
+def file_split(root: epath.Path, paths: Sequence[str], labels: Sequence[int | str]) -> Split:
     """The split of the images at these paths under `root`, with their positions for ids."""
     names = np.array(paths, dtype=object)
     return Split(pictures.from_files(root, names), np.array(labels), np.arange(len(names)), names)
 
 
-def _split_folders(root: epath.Path) -> tuple[str, list[str]]:
-    """Returns the training folder and the held-out ones, or none if `root` holds the classes."""
-    folders = _subfolders(root)
-    by_lower_case = {name.lower(): name for name in folders}
-    train = next((by_lower_case[name] for name in _TRAIN if name in by_lower_case), "")
-    held_out = [by_lower_case[name] for name in _HELD_OUT if name in by_lower_case]
-    if not train:
-        return "", []
-    # "train" may also be a class, beside "bus" and "car".
-    if not held_out and len(folders) > 1 and any(map(_is_image, _entries(root / train))):
-        return "", []
-    return train, held_out
+def split_kind(name: str) -> str:
+    """Returns the word, if any, by which a name says that it is for training or testing.
+
+    >>> [split_kind(name) for name in ("training_set", "seg_test", "Val2017", "strain")]
+    ['training', 'test', 'val', '']
+    """
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    stems = (re.sub("(data)?(set|data|images|imgs)$", "", word) for word in words)
+    return next((stem for stem in stems if stem in _TRAIN + _HELD_OUT), "")
 
 
-def _class_images(root: epath.Path, prefix: str) -> dict[str, list[str]]:
-    folder = root / prefix
-    found = {name: list(image_paths(folder / name)) for name in _subfolders(folder)}
-    if not any(found.values()):
-        raise UserError(
-            f"{folder} has no folders of images. Put each class's images in a folder of its own, "
-            f"such as {folder / 'cat' / '1.jpg'}."
-        )
-    return {name: paths for name, paths in found.items() if paths}
+def _wrappers(paths: list[Parts], held_out: bool) -> int:
+    """Returns how many folders, such as an archive's own, only wrap all that has a class."""
+    depth = 0
+    while len({path[depth] for path in paths if len(path) > depth + 1}) == 1:
+        inner = {path[depth + 1] for path in paths if len(path) > depth + 2}
+        # Data to test on may have one class, with folders of its own.
+        if not inner or (held_out and not any(map(split_kind, inner))):
+            break
+        depth += 1
+    return depth
 
 
-def _split(
-    root: epath.Path, prefix: str, found: dict[str, list[str]], class_names: Sequence[str]
-) -> Split:
-    paths = [f"{prefix}{name}/{path}" for name, paths in found.items() for path in paths]
-    labels = [name for name, paths in found.items() for _ in paths]
-    return classes.encode(_file_split(root, paths, labels), class_names, str(root))
+def _assign_splits(
+    paths: list[Parts], top: int
+) -> tuple[dict[Parts, Parts], dict[str, dict[Parts, Parts]]]:
+    """Returns the images to train on, and those of each held-out split, below `top` folders.
+
+    Each path maps to what is left of it without the wrappers and its split's folder.
+    """
+    by_folder = _by_folder(paths, top)
+    if train := _training_folder(by_folder):
+        return by_folder[train], {name: by_folder[name] for name in _held_out(by_folder, train)}
+
+    # The other way round: cat/train, cat/test, dog/train, dog/test.
+    by_inner = _by_folder(paths, top + 1)
+    if len(by_inner) > 1 and all(map(split_kind, by_inner)):
+        train = next((name for name in by_inner if split_kind(name) in _TRAIN), "")
+        splits = {
+            name: {path: (path[top], *rest) for path, rest in found.items()}
+            for name, found in by_inner.items()
+        }
+        if train:
+            return splits[train], {name: splits[name] for name in _held_out(splits, train)}
+
+    # The classes, perhaps beside a `test` that has them again.
+    tests = {
+        name: by_folder[name]
+        for name in _held_out(by_folder, "")
+        if (inner := _folders_in(by_folder[name])) and inner <= set(by_folder) - {name}
+    }
+    held = set().union(*tests.values())
+    return {path: path[top:] for path in paths if path not in held}, tests
+
+
+def _by_folder(paths: list[Parts], depth: int) -> dict[str, dict[Parts, Parts]]:
+    """Groups paths by their folder at this depth. Each maps to the part of it below that folder."""
+    groups = collections.defaultdict[str, dict[Parts, Parts]](dict)
+    for path in paths:
+        if len(path) > depth + 1:
+            groups[path[depth]][path] = path[depth + 1 :]
+    return dict(groups)
+
+
+def _folders_in(found: dict[Parts, Parts]) -> set[str]:
+    return {rest[0] for rest in found.values() if len(rest) > 1}
+
+
+def _training_folder(by_folder: dict[str, dict[Parts, Parts]]) -> str:
+    """Returns the folder that holds the classes to train on, or "" if the folders are classes."""
+    candidates = [name for name in by_folder if split_kind(name) in _TRAIN]
+    for name in sorted(candidates, key=lambda name: (name.lower() not in _TRAIN, len(name))):
+        plain = name.lower() in _TRAIN
+        if plain and any(other.lower() in _PLAIN_HELD_OUT for other in by_folder):
+            return name
+        # "train" may also be a class, beside "bus" and "car", and so may "freight_train".
+        loose = sum(len(rest) == 1 for rest in by_folder[name].values())
+        if _held_out(by_folder, name) and loose < len(by_folder[name]) / 2:
+            return name
+        if len(candidates) + len(_held_out(by_folder, name)) == len(by_folder) or (
+            plain and not loose
+        ):
+            return name
+    return ""
+
+
+def _held_out(by_folder: dict[str, dict[Parts, Parts]], train: str) -> list[str]:
+    """Returns the folders to test on, those called `test` first."""
+    names = [name for name in by_folder if name != train and split_kind(name) in _HELD_OUT]
+    return sorted(names, key=lambda name: (_HELD_OUT.index(split_kind(name)), len(name)))
+
+
+def _labelled(
+    found: dict[Parts, Parts], classes_found: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Returns the class of each image that is in a folder, and the paths of those that are not."""
+    depth = 0
+    while True:  # Past wrappers, as in training_set/training_set/cats.
+        names = {rest[depth] for rest in found.values() if len(rest) > depth + 1}
+        if len(names) != 1 or names <= set(classes_found):
+            break
+        has_folders = any(len(rest) > depth + 2 for rest in found.values())
+        if not (split_kind(*names) or (classes_found and has_folders)):
+            break
+        depth += 1
+    labels = {"/".join(path): rest[depth] for path, rest in found.items() if len(rest) > depth + 1}
+    return labels, ["/".join(path) for path, rest in found.items() if len(rest) <= depth + 1]
+
+
+def _split(root: epath.Path, labels: dict[str, str], class_names: Sequence[str]) -> Split:
+    split = file_split(root, list(labels), list(labels.values()))
+    return classes.encode(split, class_names, str(root))
+
+
+def _walk(folder: epath.Path, depth: int) -> Iterator[tuple[str, bool]]:
+    """Yields each file's path under `folder`, and whether it is an image."""
+    if depth > MAX_DEPTH:
+        raise UserError(f"{folder} is over {MAX_DEPTH} folders deep. Does a link point upwards?")
+    for entry in _entries(folder):
+        if _is_folder(entry):
+            for path, is_image in _walk(entry, depth + 1):
+                yield f"{entry.name}/{path}", is_image
+        else:
+            yield entry.name, decoding.is_image(entry)
+
+
+def _is_folder(entry: epath.Path) -> bool:
+    """Goes by the suffix first, which in a bucket saves a request for each image."""
+    return not entry.name.lower().endswith(decoding.SUFFIXES) and entry.is_dir()
 
 
 def _entries(folder: epath.Path) -> list[epath.Path]:
     try:
-        return [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
+        entries = [entry for entry in folder.iterdir() if not entry.name.startswith(_HIDDEN)]
     except OSError as error:
         raise UserError(f"Cannot list the folder {folder}: {error.strerror or error}.") from error
-
-
-def _is_image(entry: epath.Path) -> bool:
-    return entry.name.lower().endswith(_SUFFIXES)
-
-
-def is_webvision(root: epath.Path) -> bool:
-    return (root / _WEBVISION_LIST).exists()
-
-
-def is_clothing1m(root: epath.Path) -> bool:
-    return (_annotations(root) / _CLOTHING_LABELS).exists()
-
-
-def webvision_mini(root: epath.Path, ilsvrc12: epath.Path | None = None) -> Dataset:
-    """The first 50 classes of WebVision 1.0's Google images.
-
-    Args:
-      root: The folder that holds `info`, `google` and `val_images_256`.
-      ilsvrc12: ImageNet's validation images, for a second test split. By default
-        `root/ilsvrc12`, if it exists.
-    """
-    synsets = _class_names(root / "info/synsets.txt", _MINI_CLASSES)
-    # A line is "n01440764 tench, Tinca tinca".
-    names = tuple(line.split(maxsplit=1)[-1].split(",")[0] for line in synsets)
-    train = _mini_split(root, root / _WEBVISION_LIST)
-    tests = {"test": _mini_split(root / "val_images_256", root / "info/val_filelist.txt")}
-    if ilsvrc12 is not None or (root / "ilsvrc12").exists():
-        tests["ilsvrc12"] = _ilsvrc12(ilsvrc12 or root / "ilsvrc12", synsets)
-    return Dataset("webvision", train, tests, names)
-
-
-def clothing1m(root: epath.Path) -> Dataset:
-    """Clothing1M's whole noisy training list and its clean test list."""
-    lists = _annotations(root)
-    names = _class_names(lists / "category_names_eng.txt", _CLOTHING_CLASSES)
-
-    def split(keys_file: str, labels_file: str) -> Split:
-        labels = dict(_paths_and_labels(lists / labels_file))
-        paths = [line for _, line in _lines(lists / keys_file)]
-        if unlabelled := [path for path in paths if path not in labels]:
-            raise UserError(
-                f"{lists / keys_file} lists {unlabelled[0]}, which has no label in {labels_file}. "
-                "Use the two files of one release."
-            )
-        return _listed_split(
-            root, [(path, labels[path]) for path in paths], lists / keys_file, len(names)
-        )
-
-    train = split("noisy_train_key_list.txt", _CLOTHING_LABELS)
-    test = split("clean_test_key_list.txt", "clean_label_kv.txt")
-    return Dataset("clothing1m", train, {"test": test}, names)
-
-
-def _annotations(root: epath.Path) -> epath.Path:
-    return root if (root / _CLOTHING_LABELS).exists() else root / "annotations"
-
-
-def _mini_split(root: epath.Path, listing: epath.Path) -> Split:
-    examples = [
-        (path, label) for path, label in _paths_and_labels(listing) if label < _MINI_CLASSES
-    ]
-    return _listed_split(root, examples, listing, _MINI_CLASSES)
-
-
-def _ilsvrc12(root: epath.Path, synsets: Sequence[str]) -> Split:
-    """Reads a folder per synset, or loose images with a `val.txt` of names and class ids."""
-    images = root / "val" if (root / "val").exists() else root
-    if (root / "val.txt").exists():
-        return _mini_split(images, root / "val.txt")
-    present = _subfolders(images)
-    wanted = [line.split()[0] for line in synsets]
-    if wanted[0].isdecimal():  # With no list of synsets: class ids follow their sorted order.
-        wanted = list(classes.in_order(present)[:_MINI_CLASSES])
-    if len(set(wanted) & set(present)) < _MINI_CLASSES:
-        raise UserError(
-            f"{images} lacks some of ILSVRC12's first {_MINI_CLASSES} classes. It needs a folder "
-            "per synset (n01440764, ...), or a val.txt of file names and class ids."
-        )
-    examples = [
-        (f"{synset}/{path}", label)
-        for label, synset in enumerate(wanted)
-        for path in image_paths(images / synset)
-    ]
-    return _listed_split(images, examples, images, len(synsets))
-
-
-def _listed_split(
-    root: epath.Path, examples: list[tuple[str, int]], listing: epath.Path, num_classes: int
-) -> Split:
-    if not examples:
-        raise UserError(f"{listing} lists no image of the {num_classes} classes. Is it complete?")
-    paths, labels = zip(*examples, strict=True)
-    _check_present(root, paths, listing)
-    return classes.check_ids(_file_split(root, paths, labels), num_classes, str(listing))
-
-
-def _check_present(root: epath.Path, paths: Sequence[str], listing: epath.Path) -> None:
-    """Finds a missing image now rather than hours in, with one listing per folder."""
-    wanted: dict[str, set[str]] = {}
-    for parent, name in map(posixpath.split, paths):
-        wanted.setdefault(parent, set()).add(name)
-    for parent, names in wanted.items():
-        folder = root / parent
-        present = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
-        if missing := names - present:
-            raise UserError(
-                f"{listing} lists {folder / min(missing)}, which is missing. Unpack all of the "
-                "image archives, or remove the line."
-            )
-
-
-def _class_names(file: epath.Path, count: int) -> tuple[str, ...]:
-    names = [line for _, line in _lines(file)] if file.exists() else []
-    if len(names) < count:
-        return tuple(str(label) for label in range(count))
-    return tuple(names[:count])
-
-
-def _paths_and_labels(file: epath.Path) -> Iterator[tuple[str, int]]:
-    for number, line in _lines(file):
-        try:
-            path, label = line.rsplit(maxsplit=1)
-            yield path, int(label)
-        except ValueError:
-            raise UserError(
-                f"Line {number} of {file} should be a path, a space and a class id: {line[:80]!r}"
-            ) from None
-
-
-def _lines(file: epath.Path) -> Iterator[tuple[int, str]]:
-    try:
-        lines = file.read_bytes().decode("utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise UserError(f"Cannot read {file}: {error}. Unpack the data set's lists.") from error
-    return ((number, line.strip()) for number, line in enumerate(lines, 1) if line.strip())
+    return sorted(entries, key=lambda entry: entry.name)

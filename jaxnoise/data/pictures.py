@@ -1,20 +1,21 @@
-"""Images on disk: decoding and cropping them, into one array in memory or a stream of batches."""
+"""Images on disk: checking and cropping them, into one array in memory or a stream of batches."""
 
 import dataclasses
 import functools
-import io
 import math
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
 from etils import epath
-from PIL import Image, ImageOps
+from PIL import Image
 
+from jaxnoise.data import decoding
 from jaxnoise.data.dataset import DEFAULT_SIDE, Pictures
+from jaxnoise.data.decoding import Decoded, UnreadableImage
 from jaxnoise.errors import UserError, require_python_3_14
 
 # A data set whose decoded images take more than this streams from disk.
@@ -25,6 +26,8 @@ _MIN_AREA = 0.08
 _MIN_ASPECT, _MAX_ASPECT = 3 / 4, 4 / 3
 _BATCHES_AHEAD = 2
 _MAX_THREADS = 64
+_CHUNK = 4096
+_MOST_NAMED = 1000
 
 type Shape = tuple[int, ...]
 
@@ -34,17 +37,20 @@ class LazyPictures:
     """`Pictures` given by a key for each row and a function that opens one.
 
     `stamp` gives, from a key and without decoding, numbers that change when the picture does.
+    `bits` is how many bits its 16-bit images use; with 0, each has its own figure.
     """
 
-    open: Callable[[Any], Image.Image]
+    open: Callable[[Any], Decoded]
     keys: np.ndarray
     stamp: Callable[[Any], Any] | None = None
+    bits: int = 0
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, row: int, /) -> Image.Image:
-        return self.open(self.keys[row])
+        key = self.keys[row]
+        return decoding.to_picture(self.open(key), self.bits, str(key))
 
     def take(self, rows: np.ndarray, /) -> Self:
         return dataclasses.replace(self, keys=self.keys[rows])
@@ -65,33 +71,56 @@ def from_array(images: np.ndarray) -> LazyPictures:
     )
 
 
-def decode(content: bytes, name: str) -> Image.Image:
-    """An encoded image, upright and with 8 bits a channel. `name` is for the error message."""
-    try:
-        image: Image.Image = Image.open(io.BytesIO(content))
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    except Image.UnidentifiedImageError as error:
-        raise _unreadable(name, "not a known image format") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise _unreadable(name, error) from error
-    # Pillow's own conversion would clip at 255. It opens a 16-bit PGM file in its 32-bit mode.
-    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    # Other 32-bit pixels are accepted only if 8 bits hold them exactly.
-    if image.mode in ("I", "F") and (np.asarray(image) != np.asarray(image.convert("L"))).any():
-        raise UserError(
-            f"The image {name} has signed or 32-bit pixels, whose range is not known. Save the "
-            "images with 8 or 16 unsigned bits, or as an array in an .npz file."
-        )
-    return image
+def bits_used(splits: Sequence[LazyPictures]) -> int:
+    """Returns how many bits the 16-bit images of a data set use, or 0 if a sample finds none.
+
+    One figure for all keeps a dark image darker than a bright one.
+    """
+    keys = ((split, key) for split in splits for key in split.keys[_spread_rows(split)])
+    return (
+        _inspect(splits) if any(decoding.bits_used(split.open(key)) for split, key in keys) else 0
+    )
+
+
+def check(splits: Sequence[LazyPictures]) -> None:
+    """Decodes every picture, and names all the broken ones in one error."""
+    _inspect(splits)
+
+
+def _inspect(splits: Sequence[LazyPictures]) -> int:
+    """Returns the most bits that any 16-bit picture uses, if all pictures can be read."""
+
+    def bits_or_error(split: LazyPictures, key: Any) -> int | UnreadableImage:
+        try:
+            decoded = split.open(key)
+            decoding.to_picture(decoded, split.bits, str(key))
+        except UnreadableImage as error:
+            return error.with_traceback(None)
+        return decoding.bits_used(decoded)
+
+    found: list[int | UnreadableImage] = []
+    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
+        for split in splits:
+            for start in range(0, len(split), _CHUNK):
+                keys = split.keys[start : start + _CHUNK]
+                found += pool.map(functools.partial(bits_or_error, split), keys)
+    broken = [error for error in found if isinstance(error, UnreadableImage)]
+    if len(broken) == 1:
+        raise broken[0]
+    if broken:
+        problems = "".join(f"\n  {error.problem}" for error in broken[:_MOST_NAMED])
+        raise UserError(f"Cannot read {len(broken):,} images. Replace or remove them:{problems}")
+    return max((bits for bits in found if isinstance(bits, int)), default=0)
+
+
+def _spread_rows(pictures: Pictures) -> np.ndarray:
+    # Not `splitting.fixed_sample`: other rows could give a saved run another size when it resumes.
+    return np.unique(np.linspace(0, len(pictures) - 1, 32).astype(int))
 
 
 def default_shape(pictures: Pictures) -> Shape:
     """Returns the size that a sample of small pictures share, or else 224 × 224, in colour."""
-    # Not `splitting.fixed_sample`: other rows could give a saved run another size when it resumes.
-    rows = np.unique(np.linspace(0, len(pictures) - 1, 32).astype(int))
-    sizes = {pictures[row].size for row in rows}
+    sizes = {pictures[row].size for row in _spread_rows(pictures)}
     width, height = next(iter(sizes))
     if len(sizes) > 1 or max(width, height) > DEFAULT_SIDE:
         return DEFAULT_SIDE, DEFAULT_SIDE, 3
@@ -232,21 +261,17 @@ def _random_box_size(width: int, height: int, rng: np.random.Generator) -> tuple
     return min(width, height * _MAX_ASPECT), min(height, width / _MIN_ASPECT)
 
 
-def _open_file(root: epath.Path, path: str) -> Image.Image:
+def _open_file(root: epath.Path, path: str) -> Decoded:
     file = root / path
     try:
-        return decode(file.read_bytes(), str(file))
+        return decoding.decode(file.read_bytes(), str(file))
     except OSError as error:
-        raise _unreadable(str(file), error.strerror or error) from error
+        raise UnreadableImage(str(file), error.strerror or error) from error
 
 
 def _stamp(root: epath.Path, path: str) -> tuple[int, int]:
     try:
         status = (root / path).stat()
     except OSError as error:
-        raise _unreadable(str(root / path), error.strerror or error) from error
+        raise UnreadableImage(str(root / path), error.strerror or error) from error
     return status.length, status.mtime
-
-
-def _unreadable(name: str, cause: object) -> UserError:
-    return UserError(f"Cannot read the image {name}: {cause}. Replace or remove it.")

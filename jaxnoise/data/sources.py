@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -10,22 +11,16 @@ import numpy as np
 from etils import epath
 
 from jaxnoise import expressions
-from jaxnoise.data import account, arrays, classes, folders, pictures, tables
-from jaxnoise.data.dataset import Dataset, Pictures, Split
+from jaxnoise.data import account, arrays, classes, decoding, folders, pictures, tables, web_images
+from jaxnoise.data.dataset import Dataset, LeftOut, Pictures, Split
 from jaxnoise.errors import UserError, require_python_3_14
 
+# In a run folder: how many bits its 16-bit images use. Runs of format 1 have none, and took all 16.
+DEPTH_FILE = "image_depth.json"
+
 _FILE_SUFFIXES = (
-    ".npz",
-    ".npy",
-    ".csv",
-    ".tsv",
-    ".jsonl",
-    ".json",
-    ".txt",
-    ".gz",
-    ".zip",
-    ".xlsx",
-    ".parquet",
+    *(".npz", ".npy", ".csv", ".tsv", ".jsonl", ".json", ".txt", ".gz", ".zip"),
+    *(".xlsx", ".parquet"),
 )
 
 
@@ -66,43 +61,117 @@ def _load(
     embedder: tables.Embedder,
 ) -> Dataset:
     path = _existing_path(source)
-    if path is not None and not path.is_dir() and tables.is_table(path):
-        return tables.load(source, test_source, options, embedder)
-    if path is not None and path.is_dir() and folders.is_webvision(path):
+    if path is not None and path.is_dir() and web_images.is_webvision(path):
         ilsvrc12 = epath.Path(test_source).expanduser() if test_source else None
-        return folders.webvision_mini(path, ilsvrc12)
-    dataset, shape = _read(source, held_out=False)
+        return web_images.webvision_mini(path, ilsvrc12)
+    if _is_table(path):
+        dataset, shape = tables.load(source, test_source, options, embedder), None
+        if isinstance(dataset.train.inputs, np.ndarray):
+            return dataset
+    else:
+        dataset, shape = _read(source, options, held_out=False)
     if len(set(dataset.class_names)) < max(dataset.num_classes, 2):
         raise UserError(
             f"{source} needs at least two classes with distinct names, but has "
             f"{list(dataset.class_names[:10])}."
         )
     if test_source:
-        other, _ = _read(test_source, held_out=True)
-        test = other.tests.get("test", other.train)
-        test = classes.translate(test, other.class_names, dataset.class_names, test_source)
-        dataset = dataclasses.replace(dataset, tests={**dataset.tests, "test": test})
-    return _conform_splits(dataset, shape, image_size)
+        dataset = _with_test(dataset, test_source, options)
+    if dataset.name == "clothing1m" and not isinstance(dataset.train.inputs, np.ndarray):
+        return dataset  # Its recipe crops at random on the host, so it always streams.
+    try:
+        dataset = _conform_splits(_with_depth(dataset), shape, image_size)
+    except decoding.UnreadableImage:
+        pictures.check(_on_disk(dataset))  # There may be more.
+        raise
+    # Images that stream would stop the run one by one. TFDS has checked its own.
+    if path is not None and not (path / "dataset_info.json").exists():
+        pictures.check(_on_disk(dataset))
+    return dataset
+
+
+def _is_table(path: epath.Path | None) -> bool:
+    return path is not None and not path.is_dir() and tables.is_table(path)
+
+
+def _with_test(dataset: Dataset, source: str, options: tables.Options) -> Dataset:
+    """Returns the data set with the test split, or else the only split, of another source."""
+    if _is_table(_existing_path(source)):
+        other = tables.load_test_pictures(source, options, dataset.class_names)
+    else:
+        other, _ = _read(source, options, held_out=True)
+    test = other.tests.get("test", other.train)
+    test = classes.translate(test, other.class_names, dataset.class_names, source)
+    left_out = [*dataset.left_out, *other.left_out]
+    if "test" in dataset.tests:
+        left_out.append(
+            LeftOut("Test examples that data.test_source replaces", len(dataset.tests["test"]))
+        )
+    return dataclasses.replace(
+        dataset,
+        tests={**dataset.tests, "test": test},
+        notes=tuple(dict.fromkeys((*dataset.notes, *other.notes))),
+        left_out=tuple(left_out),
+    )
+
+
+def _on_disk(dataset: Dataset) -> list[pictures.LazyPictures]:
+    splits = dataset.train, *dataset.tests.values()
+    return [split.inputs for split in splits if isinstance(split.inputs, pictures.LazyPictures)]
+
+
+def _with_depth(dataset: Dataset) -> Dataset:
+    """Reads all 16-bit images on one scale, which the run keeps for new images."""
+    if isinstance(dataset.train.inputs, np.ndarray) and dataset.train.inputs.ndim != 4:
+        return dataset
+    bits = pictures.bits_used(_on_disk(dataset))
+
+    def scaled(split: Split) -> Split:
+        if not isinstance(split.inputs, pictures.LazyPictures):
+            return split
+        return dataclasses.replace(split, inputs=dataclasses.replace(split.inputs, bits=bits))
+
+    notes = [f"The 16-bit images use {bits} bits, of which the upper 8 are kept."] if bits else []
+    return dataclasses.replace(
+        dataset,
+        train=scaled(dataset.train),
+        tests={name: scaled(split) for name, split in dataset.tests.items()},
+        notes=(*dataset.notes, *notes),
+        files={**dataset.files, DEPTH_FILE: json.dumps({"bits": bits}).encode()},
+    )
 
 
 def unlabelled(
-    source: str | os.PathLike[str] | np.ndarray,
-) -> tuple[np.ndarray | Pictures, np.ndarray]:
-    """The inputs in an array, an .npz file, an image or a folder of images, and their names."""
+    source: str | os.PathLike[str] | np.ndarray | tables.Table,
+    bits: int = 0,
+    table_options: tables.Options | None = None,
+) -> tuple[np.ndarray | Pictures, np.ndarray, list[str]]:
+    """Returns inputs to predict from, their names, and notes.
+
+    Args:
+      source: An array, an .npz file, an image, a folder of images or a table of their paths.
+      bits: How many bits the run's 16-bit images use; see `DEPTH_FILE`.
+      table_options: What a table's columns are.
+    """
     if isinstance(source, np.ndarray):
-        return _unlabelled_arrays({"x": source}, "the array")
-    path, where = epath.Path(source).expanduser(), os.fspath(source)
-    if not path.exists():
-        raise UserError(f"There is no file or folder {where}. Check the path.")
-    if path.is_dir():
-        names = np.array(list(folders.image_paths(path)), object)
-        if not len(names):
+        return *_unlabelled_arrays({"x": source}, "the array"), []
+    if isinstance(source, tables.Table):
+        found, names, notes = tables.unlabelled_pictures(source, table_options or tables.Options())
+    else:
+        path, where = epath.Path(source).expanduser(), os.fspath(source)
+        if not path.exists():
+            raise UserError(f"There is no file or folder {where}. Check the path.")
+        if not path.is_dir() and path.suffix.lower() in (".npz", ".npy"):
+            return *_unlabelled_arrays(arrays.read_npz(path, ("x", "ids")), where), []
+        images, others = folders.list_files(path) if path.is_dir() else ([path.name], [])
+        if not images:
             raise UserError(f"There are no images in {where}. Check the path.")
-        return pictures.from_files(path, names), names
-    if path.suffix.lower() in (".npz", ".npy"):
-        return _unlabelled_arrays(arrays.read_npz(path, ("x", "ids")), where)
-    names = np.array([path.name], object)
-    return pictures.from_files(path.parent, names), names
+        names = np.array(images, object)
+        found = pictures.from_files(path if path.is_dir() else path.parent, names)
+        notes = account.describe_left_out([folders.not_images(others)])
+    found = dataclasses.replace(found, bits=bits)
+    pictures.check([found])
+    return found, names, notes
 
 
 def _unlabelled_arrays(
@@ -131,13 +200,15 @@ def _existing_path(source: str) -> epath.Path | None:
         raise UserError(f"Cannot reach {source}: {error}") from error
 
 
-def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | None]:
+def _read(
+    source: str, options: tables.Options, *, held_out: bool
+) -> tuple[Dataset, pictures.Shape | None]:
     """The data set as its source gives it, and the shape of its pictures if the source says."""
     shape = None
     if source == "digits":
         dataset = arrays.digits()
     elif (path := _existing_path(source)) is not None:
-        dataset, shape = _read_path(path, held_out)
+        dataset, shape = _read_path(path, options, held_out)
     elif _is_function(source):
         dataset = _call(source, held_out)
     elif (
@@ -151,7 +222,9 @@ def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | Non
         require_python_3_14("tensorflow_datasets", feature)
         from jaxnoise.data import tfds_sets
 
-        dataset, shape = tfds_sets.from_name(source)
+        dataset, shape = tfds_sets.from_name(
+            source, options.label_column, options.test_label_column
+        )
     names = dataset.class_names
     # A split's metric is NAME_accuracy, which must not replace the two that a run has of its own.
     renamed = {"train": "train_set", "validation": "validation_set"}
@@ -163,17 +236,19 @@ def _read(source: str, *, held_out: bool) -> tuple[Dataset, pictures.Shape | Non
     return dataclasses.replace(dataset, train=train, tests=tests), shape
 
 
-def _read_path(path: epath.Path, held_out: bool) -> tuple[Dataset, pictures.Shape | None]:
+def _read_path(
+    path: epath.Path, options: tables.Options, held_out: bool
+) -> tuple[Dataset, pictures.Shape | None]:
     if not path.is_dir():
         return arrays.from_npz(path, held_out=held_out), None
     if (path / "dataset_info.json").exists():
         require_python_3_14("tensorflow_datasets", f"Reading the TFDS data set in {path}")
         from jaxnoise.data import tfds_sets
 
-        return tfds_sets.from_directory(path)
-    if folders.is_clothing1m(path):
-        return folders.clothing1m(path), None
-    return folders.from_folder(path), None
+        return tfds_sets.from_directory(path, options.label_column, options.test_label_column)
+    if web_images.is_clothing1m(path):
+        return web_images.clothing1m(path), None
+    return folders.from_folder(path, held_out=held_out), None
 
 
 def _is_function(source: str) -> bool:
@@ -223,8 +298,6 @@ def _conform_splits(dataset: Dataset, shape: pictures.Shape | None, image_size: 
     train = dataset.train.inputs
     if isinstance(train, np.ndarray):
         shape, dtype = train.shape[1:], train.dtype
-    elif dataset.name == "clothing1m":
-        return dataset  # Its recipe crops at random on the host, so it always streams.
     else:
         shape, dtype = shape or pictures.default_shape(train), np.dtype(np.uint8)
     if image_size and len(shape) == 3:

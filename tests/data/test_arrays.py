@@ -153,3 +153,8 @@ def test_a_users_function(write_module):
 def test_classes_that_look_alike_are_pointed_out(write_npz):
     *_, note = load(write_npz(x=X, y=np.array(["Cat", "cat", "dog"])[Y])).notes
     assert note.endswith(": 'Cat' and 'cat'")
+
+
+def test_arrays_that_are_not_used_are_counted(write_npz):
+    notes = load(write_npz(X_train=X, y_train=Y, x_val=X, y_val=Y)).notes
+    assert notes[1].endswith("left out: 2 (x_val, y_val)")

@@ -1,8 +1,12 @@
+import json
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from jaxnoise.data import pictures
+from jaxnoise.data import pictures, sources
 from jaxnoise.data.sources import load
 from jaxnoise.errors import UserError
 
@@ -40,6 +44,86 @@ def test_test_and_val_are_both_kept_unless_one_is_unlabelled(tree, tmp_path):
     root = tree("train/a/1.png", "train/b/1.png", "val/a/1.png", "test/1.png")
     assert load(root).tests["test"].names.tolist() == ["val/a/1.png"]
     assert list(load(tree("test/b/1.png")).tests) == ["test", "val"]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("training_set/training_set/{}", "test_set/test_set/{}"),
+        ("archive/seg_train/{}", "archive/seg_test/{}"),
+        ("Train Data/{}", "ValidationSet/{}"),
+        ("train/{}", "eval/{}"),
+        ("{}/train", "{}/test"),
+        ("{}", "test/{}"),
+    ],
+)
+def test_folders_for_training_and_testing_are_no_classes(tree, train, test):
+    paths = [f"{split.format(name)}/1.png" for split in (train, test) for name in ("cats", "dogs")]
+    dataset = load(tree(*paths))
+    assert dataset.class_names == ("cats", "dogs")
+    assert dataset.train.names.tolist() + dataset.tests["test"].names.tolist() == paths
+    assert dataset.train.labels.tolist() == dataset.tests["test"].labels.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "names", [("dog", "freight_train", "test_tube"), ("exam", "test"), ("a", "b")]
+)
+def test_classes_may_be_called_so_too(tree, names):
+    assert load(tree(*(f"all/{name}/1.png" for name in names))).class_names == names
+
+
+def test_every_file_is_used_or_counted(tree, tmp_path):
+    root = tree("train/a/1.png", "train/b/2.jpg", "train/3.png", "val/4.png", "extra/a/5.png")
+    (tmp_path / "train/b/2.jpg").rename(tmp_path / "train/b/2")
+    (tmp_path / "train/a/README").write_text("cats")
+    assert load(root).notes[:5] == (
+        f"Read {root}: 2 examples to train on.",
+        "  Images that are in no class's folder, left out: 2 (train/3.png, val/4.png)",
+        "  Images outside the folders for training and testing, left out: 1 (extra/a/5.png)",
+        "  Files that are not images, left out: 1 (train/a/README)",
+        "  2 classes, fewest first: 'a' 1, 'b' 1",
+    )
+
+
+def write_deep_colour(path, pixels):
+    """Writes a PNG with 16 bits for each of three channels, which Pillow cannot."""
+    header = struct.pack(">IIBBBBB", pixels.shape[1], pixels.shape[0], 16, 2, 0, 0, 0)
+    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in pixels)
+    chunks = b"IHDR" + header, b"IDAT" + zlib.compress(lines), b"IEND"
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_16_bit_images_keep_their_contrast_and_their_brightness(tmp_path, bits):
+    ramp = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    colour = np.dstack([ramp, ramp.T, ramp // 2])
+    for name in "abc":
+        (tmp_path / name).mkdir()
+    Image.fromarray(ramp << (bits - 8)).save(tmp_path / "a/bright.png")
+    Image.fromarray(ramp // 32 << (bits - 8)).save(tmp_path / "b/dark.tif")
+    write_deep_colour(tmp_path / "c/colour.png", colour << (bits - 8))
+    dataset = load(str(tmp_path))
+    np.testing.assert_array_equal(dataset.train.inputs[:2, ..., 0], [ramp, ramp // 32])
+    np.testing.assert_array_equal(dataset.train.inputs[2], colour)
+
+    assert json.loads(dataset.files[sources.DEPTH_FILE]) == {"bits": bits}
+    new, _, _ = sources.unlabelled(tmp_path / "b", bits)
+    np.testing.assert_array_equal(new[0], ramp // 32)
+    if bits > 8:
+        with pytest.raises(UserError, match=f"uses {bits} bits, but the training images use 8"):
+            sources.unlabelled(tmp_path / "a", 8)
+
+
+@pytest.mark.parametrize("limit", [0, 2**20])
+def test_all_broken_images_are_named_at_once(tree, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(pictures, "MEMORY_LIMIT", limit)
+    root = tree(*(f"{s}/{c}/{n:02}.png" for s in ("train", "val") for c in "ab" for n in range(40)))
+    for path in ("train/a/01.png", "train/b/02.png", "val/a/01.png"):
+        (tmp_path / path).write_bytes((tmp_path / path).read_bytes()[:45])
+    with pytest.raises(UserError, match=r"(?s)3 images.*train/a/01.*train/b/02.*val/a/01"):
+        load(root)
 
 
 def test_train_can_be_a_class(tree):

@@ -37,5 +37,5 @@ def test_deep_pixels_keep_their_shades(pixels, suffix, tmp_path):
 
 @pytest.mark.parametrize("pixels", [RAMP / np.float32(255), RAMP * np.int32(1000)])
 def test_pixels_of_an_unknown_range_are_refused(pixels, tmp_path):
-    with pytest.raises(UserError, match=r"1\.tif has signed or 32-bit pixels"):
+    with pytest.raises(UserError, match=r"1\.tif: it has signed or 32-bit pixels"):
         load(two_classes(tmp_path, pixels, "tif"))

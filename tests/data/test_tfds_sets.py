@@ -1,11 +1,14 @@
 import importlib.machinery
 import importlib.util
 import os
+import resource
 import shutil
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -16,6 +19,7 @@ from jaxnoise import noise
 from jaxnoise.data import pictures
 from jaxnoise.data.corruption import apply_noise
 from jaxnoise.data.sources import load
+from jaxnoise.data.tables import Options
 from jaxnoise.errors import UserError
 
 COUNTS = {"train": 60, "validation": 6, "test": 3}
@@ -48,6 +52,22 @@ def tfds():
                 image, label = Image.new("L", (4, 4), i), -1 if split == "test" else i % 3
                 yield i, {"id": f"{split}_{i:05}", "image": image, "label": label}
 
+    class ToyShadesN(ToyShades):
+        """Shaped like cifar10_n, whose test split has no noisy labels."""
+
+        pkg_dir_path = Path(__file__).parent
+
+        def _info(self):
+            features = {**super()._info().features}
+            features["worse_label"] = tfds.features.ClassLabel(num_classes=3)
+            return tfds.core.DatasetInfo(
+                builder=self, features=tfds.features.FeaturesDict(features)
+            )
+
+        def _generate_examples(self, split):
+            for i, example in super()._generate_examples(split):
+                yield i, {**example, "worse_label": i % 2 if split == "train" else -1}
+
     return tfds
 
 
@@ -60,6 +80,13 @@ def no_network(monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
     monkeypatch.setattr(socket.socket, "connect", refuse)
+
+
+@pytest.fixture(autouse=True)
+def cache(monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
+    return folder
 
 
 def pretend_tensorflow(monkeypatch, installed):
@@ -99,6 +126,79 @@ def test_a_large_set_streams_in_the_same_order(prepared, monkeypatch):
     monkeypatch.setattr(pictures, "MEMORY_LIMIT", 0)
     images = load("toy_shades").train.inputs
     assert [images[row].getpixel((0, 0)) for row in range(60)] == list(range(60))
+
+
+def test_noisy_labels_are_asked_for_and_the_clean_ones_too(prepared, monkeypatch):
+    pretend_tensorflow(monkeypatch, True)
+    with pytest.raises(UserError, match="label_column to one of: worse_label, clean_label"):
+        load("toy_shades_n")
+    noisy = load("toy_shades_n", table_options=Options("worse_label"))
+    assert (noisy.class_names, noisy.train.labels.tolist()) == (("a", "b", "c"), [0, 1] * 30)
+    assert noisy.tests["test"].labels.tolist() == [0, 1, 2] * 2
+    assert "  Examples of the split 'test', left out: 3" in noisy.notes
+    clean = load("toy_shades_n", table_options=Options("clean_label"))
+    assert clean.train.labels.tolist() == [0, 1, 2] * 20
+    with pytest.raises(UserError, match="no label 'worse_label'"):
+        load("toy_shades", table_options=Options("worse_label"))
+
+
+@pytest.fixture
+def reads(tfds, monkeypatch):
+    """The arguments of each read from a shard."""
+    from array_record.python import array_record_module
+
+    calls = []
+
+    class Reader(array_record_module.ArrayRecordReader):
+        def read(self, *arguments):
+            calls.append(arguments)
+            return super().read(*arguments)
+
+    monkeypatch.setattr(array_record_module, "ArrayRecordReader", Reader)
+    return calls
+
+
+def test_a_small_set_is_read_in_one_pass(prepared, reads):
+    load("toy_shades")
+    assert sorted(reads, key=len) == [([0],), ([0],), (0, 6), (0, 60)]
+
+
+def test_the_labels_of_a_large_set_are_kept(prepared, reads, monkeypatch, cache):
+    monkeypatch.setattr(pictures, "MEMORY_LIMIT", 0)
+    passes = []
+    for damaged in (False, True, False, False):
+        reads.clear()
+        assert load("toy_shades").train.labels.tolist() == [0, 1, 2] * 20
+        passes.append(reads.count((0, 60)))
+        for file in cache.rglob("*.npz") if damaged else ():
+            file.write_bytes(file.read_bytes()[:99])
+    assert passes == [1, 0, 1, 0]
+
+
+def test_more_shards_than_open_files(tfds, tmp_path):
+    from array_record.python.array_record_module import ArrayRecordWriter
+
+    from jaxnoise.data.shards import Shards
+
+    parts = [SimpleNamespace(filename=str(tmp_path / str(n)), take=2) for n in range(1024)]
+    for number, part in enumerate(parts):
+        writer = ArrayRecordWriter(part.filename, "group_size:1")
+        for row in (2 * number, 2 * number + 1):
+            writer.write(str(row).encode())
+        writer.close()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(1024, limits[0]), limits[1]))
+    try:
+        shards, rows = Shards(parts), np.random.default_rng(0).permutation(2048).tolist()
+        assert list(map(int, shards)) == list(range(2048))
+        with ThreadPoolExecutor(16) as pool:
+            assert list(map(int, pool.map(shards.__getitem__, rows))) == rows
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    Path(parts[0].filename).write_bytes(b"cut short")
+    for read in (list, lambda shards: shards[0]):
+        with pytest.raises(UserError, match="prepare the set again"):
+            read(Shards(parts))
 
 
 def test_a_shuffled_sharded_pipeline_keeps_each_noisy_label(data_dir, tfds):

@@ -16,6 +16,8 @@ ID = "id"
 NUMBER = "numbers"
 CATEGORY = "categories"
 TEXT = "text"
+PICTURES = "images"
+BESIDE_PICTURES = "left out, as the images are the inputs"
 VECTOR = "lists of numbers"
 IGNORED = "ignored"
 CONSTANT = "left out, being the same in every row"
@@ -42,6 +44,7 @@ class Options:
     keep_columns: str = ""
     test_label_column: str = ""
     text_model: str = ""
+    image_folder: str = ""
     merge_labels: str = "auto"
     ignore_labels: str = ""
     encoding: str = ""
@@ -99,15 +102,24 @@ def kept_columns(table: Table, options: Options) -> list[str]:
     return _listed_columns(table, options.keep_columns, "keep_columns")
 
 
+def not_features(table: Table, options: Options) -> set[str]:
+    """Returns the label and the ignored columns, as far as a table has them."""
+    names = options.label_column, options.test_label_column, options.ignore_columns
+    found = map(table.find, [*names, *_parts(options.ignore_columns)])
+    return {name for name in found if name}
+
+
 def describe(source: str, roles: dict[str, str]) -> list[str]:
     """Returns lines that tell the user what each column is used as."""
     lines = [f"Columns of {source}:"]
-    for role in (LABEL, ID, *FEATURES, IGNORED, CONSTANT, *_GUESSES):
+    for role in (LABEL, ID, *FEATURES, PICTURES, IGNORED, BESIDE_PICTURES, CONSTANT, *_GUESSES):
         if names := [name for name in roles if roles[name] == role]:
             lines.append(f"  {role}: {listing(names)}")
     used = set(roles.values())
     if used.intersection(_GUESSES):
         lines.append("  To use a column that was left out, name it in data.keep_columns.")
+    if BESIDE_PICTURES in used:
+        lines.append("  To train on those instead, name the images' column in data.ignore_columns.")
     if IDENTIFIER in used and ID not in used:
         lines.append("  Results give row numbers. To have your ids there, set data.id_column.")
     return lines
@@ -116,8 +128,12 @@ def describe(source: str, roles: dict[str, str]) -> list[str]:
 def _listed_columns(table: Table, names: str, setting: str) -> list[str]:
     if names.strip() and (whole := table.find(names)):  # A name may itself have a comma.
         return [whole]
+    return [table.require(part, f"Correct data.{setting}.") for part in _parts(names)]
+
+
+def _parts(names: str) -> list[str]:
     parts = (part.strip(" '\"") for part in names.strip("[]()").split(","))
-    return [table.require(part, f"Correct data.{setting}.") for part in parts if part]
+    return [part for part in parts if part]
 
 
 class _Values(NamedTuple):

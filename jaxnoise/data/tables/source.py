@@ -7,14 +7,19 @@ import numpy as np
 from etils import epath
 
 from jaxnoise.data.dataset import Dataset, LeftOut, Split
-from jaxnoise.data.tables import formats, labels, matching, roles
+from jaxnoise.data.pictures import LazyPictures, from_files
+from jaxnoise.data.tables import formats, image_paths, labels, matching, roles
 from jaxnoise.data.tables.features import Embedder, Preprocessing
+from jaxnoise.data.tables.image_paths import ImagePaths
 from jaxnoise.data.tables.table import Table
 from jaxnoise.errors import UserError
 
 
 def load(source: str, test_source: str, options: roles.Options, embedder: Embedder) -> Dataset:
-    """Reads tables. An example's id is its row, counted from 0 without the empty ones."""
+    """Reads tables. An example's id is its row, counted from 0 without the empty ones.
+
+    A table of image paths gives pictures on disk, and its `test_source` is left to the caller.
+    """
     whole = formats.read(
         source, [options.label_column, options.id_column or "id"], options.encoding
     )
@@ -28,6 +33,10 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
         table, label_column, options.merge_labels, keep=keep
     )
     class_ids = labels.encode(table, label_column, class_names, rows)
+
+    if images := image_paths.find(table, options, training=True):
+        dataset = _of_pictures(table, images, class_ids, rows, class_names, options, left_out)
+        return _with_rows(dataset, whole, images, options, class_notes)
 
     column_roles, leak_notes = roles.assign(table, options, class_ids, class_names)
     notes = roles.describe(source, column_roles) + leak_notes
@@ -63,12 +72,89 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
     )
 
 
+def load_test_pictures(
+    source: str, options: roles.Options, class_names: tuple[str, ...]
+) -> Dataset:
+    """Reads a table of images to test on. They are the data set's one split, `train`."""
+    table, class_ids, rows, left_out = _read_test(source, options, class_names, [])
+    images = image_paths.find(table, options, training=False)
+    assert images is not None
+    return _of_pictures(table, images, class_ids, rows, class_names, options, left_out)
+
+
+def unlabelled_pictures(
+    table: Table, options: roles.Options
+) -> tuple[LazyPictures, np.ndarray, list[str]]:
+    """Returns the pictures that a table lists, their names, and notes."""
+    images = image_paths.find(table, options, training=False)
+    assert images is not None
+    paths = images.paths(table)
+    if not paths.all():
+        raise UserError(
+            f"Row {np.argmax(paths == ''):,} of {table.where} has no image in column "
+            f"{images.column!r}. Fill it in or drop the row."
+        )
+    names = _picture_names(table, paths, options, np.arange(len(table)))
+    return from_files(images.folder, paths), names, [*table.notes, images.note(table)]
+
+
 def example_names(table: Table, id_column: str, rows: np.ndarray) -> np.ndarray | None:
     """Returns the cells of the id column, if the table has it. An empty one becomes `row N`."""
     if not id_column or (name := table.find(id_column)) is None:
         return None
     cells = zip(table.columns[name].tolist(), rows.tolist(), strict=True)
     return np.array([cell.strip() or f"row {row}" for cell, row in cells], dtype=object)
+
+
+def _of_pictures(
+    table: Table,
+    images: ImagePaths,
+    class_ids: np.ndarray,
+    rows: np.ndarray,
+    class_names: tuple[str, ...],
+    options: roles.Options,
+    left_out: list[LeftOut],
+) -> Dataset:
+    paths = images.paths(table)
+    names = _picture_names(table, paths, options, rows)
+    split = Split(from_files(images.folder, paths), class_ids, rows, names)
+    no_image = LeftOut(f"Rows of {table.where} with no image", int(np.sum(paths == "")))
+    return Dataset(
+        epath.Path(table.where).name,
+        split.take(np.flatnonzero(paths != "")),
+        {},
+        class_names,
+        notes=(images.note(table), *table.notes),
+        left_out=(*left_out, no_image),
+    )
+
+
+def _picture_names(
+    table: Table, paths: np.ndarray, options: roles.Options, rows: np.ndarray
+) -> np.ndarray:
+    id_column = options.id_column or "id"
+    ignored = not options.id_column and table.find("id") in roles.not_features(table, options)
+    names = None if ignored else example_names(table, id_column, rows)
+    return paths if names is None else names
+
+
+def _with_rows(
+    dataset: Dataset, whole: Table, images: ImagePaths, options: roles.Options, notes: list[str]
+) -> Dataset:
+    """Adds to a table's pictures what it takes to show their rows, and to correct them."""
+    given = roles.from_options(whole, options)
+    id_column = next((name for name, role in given.items() if role == roles.ID), "")
+    column_roles = dict.fromkeys(whole.columns, roles.BESIDE_PICTURES) | given
+    column_roles[images.column] = roles.PICTURES
+    return dataclasses.replace(
+        dataset,
+        notes=(*roles.describe(whole.where, column_roles), *dataset.notes, *notes),
+        fields=_without_ignored(whole, column_roles).row,
+        files={
+            Preprocessing.FILE: Preprocessing([], id_column, whole.separator, "").to_json(),
+            matching.FILE: matching.to_file(whole, id_column, [images.column]),
+        },
+    )
 
 
 def _load_test(
@@ -78,13 +164,20 @@ def _load_test(
     fitted: Preprocessing,
     embedder: Embedder,
 ) -> tuple[Split, list[str], list[LeftOut]]:
+    names = [column.name for column in fitted.columns]
+    table, class_ids, rows, left_out = _read_test(source, options, class_names, names)
+    return *_split(table, class_ids, rows, fitted, embedder), left_out
+
+
+def _read_test(
+    source: str, options: roles.Options, class_names: tuple[str, ...], features: list[str]
+) -> tuple[Table, np.ndarray, np.ndarray, list[LeftOut]]:
+    """Returns the rows that have a label, their class ids and numbers, and a count of the rest."""
     label_column = options.test_label_column or options.label_column
-    expected = [label_column, *(column.name for column in fitted.columns)]
-    table = formats.read(source, expected, options.encoding)
+    table = formats.read(source, [label_column, *features], options.encoding)
     label_column = roles.require_column(table, label_column, "test_label_column")
     table, rows, left_out = labels.labelled_rows(table, label_column, options.ignore_labels)
-    class_ids = labels.encode(table, label_column, class_names, rows)
-    return *_split(table, class_ids, rows, fitted, embedder), left_out
+    return table, labels.encode(table, label_column, class_names, rows), rows, left_out
 
 
 def _without_ignored(table: Table, column_roles: dict[str, str]) -> Table:

@@ -1,5 +1,7 @@
 """A finished classification run, as `predict` and `correct` open it."""
 
+import dataclasses
+import json
 import math
 import zipfile
 from collections.abc import Callable, Iterable
@@ -8,8 +10,8 @@ from typing import Any
 from etils import epath
 
 from jaxnoise import files
-from jaxnoise.data import tables
-from jaxnoise.data.tables import Preprocessing, spellings
+from jaxnoise.data import sources, tables
+from jaxnoise.data.tables import Options, Preprocessing, spellings
 from jaxnoise.data.tables.table import sample
 from jaxnoise.errors import UserError
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
@@ -41,6 +43,25 @@ class FinishedRun:
         self.preprocessing: Preprocessing | None = None
         if (self.path / Preprocessing.FILE).exists():
             self.preprocessing = self.read(Preprocessing.FILE, Preprocessing.from_json)
+
+    @property
+    def takes_images(self) -> bool:
+        return len(self.spec.input_shape) == 3 or (self.path / sources.DEPTH_FILE).exists()
+
+    @property
+    def image_bits(self) -> int:
+        """How many bits of a 16-bit image it reads; 0 for as many as the image uses."""
+        if not (self.path / sources.DEPTH_FILE).exists():
+            return 16  # As format 1 did.
+        return self.read(sources.DEPTH_FILE, lambda content: int(json.loads(content)["bits"]))
+
+    @property
+    def options(self) -> Options:
+        """Its settings for the columns of a table."""
+        names = (field.name for field in dataclasses.fields(Options))
+        return Options(
+            **{n: self.settings[f"data.{n}"] for n in names if f"data.{n}" in self.settings}
+        )
 
     def checkpoints(self) -> epath.Path:
         """Returns the folder of checkpoints, if its newest holds the model of the summary."""

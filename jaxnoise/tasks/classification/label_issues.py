@@ -69,13 +69,13 @@ class LabelIssues(NamedTuple):
             "suggested": dataset.class_names[self.suggested[row]],
             "score": float(self.score[row]),
         }
+        example = train.inputs[row]
+        if not isinstance(example, np.ndarray) or example.ndim > 1:
+            return {**suspect, "png": _thumbnail(example)}
         if dataset.fields is not None:
             return {**suspect, "fields": dataset.fields(int(train.ids[row]))}
-        example = train.inputs[row]
-        if isinstance(example, np.ndarray) and example.ndim == 1:
-            values = np.array2string(example, threshold=20, precision=3, max_line_width=1000)
-            return {**suspect, "fields": {"x": values}}
-        return {**suspect, "png": _thumbnail(example)}
+        values = np.array2string(example, threshold=20, precision=3, max_line_width=1000)
+        return {**suspect, "fields": {"x": values}}
 
 
 def _thumbnail(image: np.ndarray | Image.Image) -> str:

@@ -157,11 +157,15 @@ def _read(
     """The examples, what the user calls them, and notes."""
     fitted = run.preprocessing
     path = inputs if isinstance(inputs, str | os.PathLike) else None
+    if run.takes_images:
+        if path is not None and tables.is_table(path):
+            return sources.unlabelled(run.read_table(path, ()), run.image_bits, run.options)
+        return sources.unlabelled(np.asarray(inputs) if path is None else path, run.image_bits)
     if (path is not None and tables.is_table(path)) != (fitted is not None):
         wanted = "a CSV file or another table" if fitted else "arrays or images, not a table"
         raise UserError(f"The run in {run.path} takes {wanted}. Give what it was trained on.")
     if path is None or fitted is None:
-        return *sources.unlabelled(np.asarray(inputs) if path is None else path), []
+        return sources.unlabelled(np.asarray(inputs) if path is None else path)
     table = run.read_table(path, [column.name for column in fitted.columns])
     examples, notes = fitted.transform(table, sentences.embedder)
     rows = np.arange(len(table))
