@@ -1,4 +1,4 @@
-"""LoRA fine-tuning on your own JSON Lines, each with a `prompt` and a `response`.
+"""LoRA fine-tuning on your own records: prompts and responses, instructions, or chats.
 
     python -m jaxnoise.train --config finetune --config.data.source=examples.jsonl
 
