@@ -3,6 +3,8 @@
 import csv
 import json
 
+import openpyxl
+import pyarrow.parquet
 import pytest
 
 from jaxnoise.errors import UserError
@@ -78,6 +80,41 @@ def test_a_csv_file_gives_what_json_gives(load, tmp_path, record):
     assert own.load(DataOptions(str(tmp_path / "a.csv"))) == load(record)
 
 
+@pytest.mark.parametrize(
+    "record",
+    [
+        ALPACA,
+        {"messages": TWO_TURNS},
+        {"prompt": "a", "response": {"b": [1, 2.5, None], "c": True}},
+    ],
+)
+def test_a_parquet_file_gives_what_json_gives(load, tmp_path, record):
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist([record]), tmp_path / "train.parquet")
+    assert own.load(DataOptions(str(tmp_path))) == load(record)
+
+
+def test_a_workbook_and_a_csv_file_from_windows(load, tmp_path):
+    rows, workbook = [["Prompt", "Response"], ["Café?", 3]], openpyxl.Workbook()
+    for row in [["My data"], *rows]:
+        workbook.active.append(row)
+    workbook.save(tmp_path / "a.xlsx")
+    (tmp_path / "a.csv").write_text("Prompt;Response\r\nCafé?;3\r\n", encoding="cp1252")
+    for name in ("a.xlsx", "a.csv"):
+        corpus = own.load(DataOptions(str(tmp_path / name), encoding="cp1252"))
+        assert corpus == load({"prompt": "Café?", "response": "3"})
+
+
+def test_empty_fields_are_counted(load):
+    gaps = [{"instruction": None, "input": ""}, {"instruction": None}, {"output": ""}]
+    corpus = load(*(ALPACA | gap for gap in gaps))
+    assert [learnt(example) for example in corpus.train] == [["u:1, 2|3"], ["u:Add.\n\n1, 2|"]]
+    assert [note.partition(" (")[0] for note in corpus.notes[2:]] == [
+        "Records left out, as they have no prompt: 1",
+        "Records used with an empty instruction: 1",
+        "Records used with an empty prompt or response: 1",
+    ]
+
+
 def test_the_account_names_all_that_is_left_out(load, tmp_path):
     picture = {"role": "user", "content": [{"type": "image_url"}]}
     conversations = [
@@ -108,7 +145,7 @@ def test_the_account_names_all_that_is_left_out(load, tmp_path):
         ([{"prompt": "a", "label": "b"}], "has no response; its fields are prompt, label"),
         ([ALPACA | {"answer": "4"}], "fields output, answer. Say which"),
         ([ALPACA, {"instruction": "a"}], "line 2, has no value for 'output'"),
-        ([{"messages": chat("user:a", "Bob:b")}], "unknown role"),
+        ([{"messages": chat("user:a", "Bob:b")}], "the role 'Bob'"),
         ([{"messages": ["a", "b"]}], "no chat messages in 'messages'"),
         ([{"messages": repr(TWO_TURNS)}], "Python's notation"),
         ([{"messages": 500 * TWO_TURNS}], "over 2,000 messages"),

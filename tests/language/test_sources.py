@@ -31,13 +31,14 @@ def load(task, source="", test_source=""):
         ("a.jsonl", LINES.encode()),
         ("a.txt", ("\ufeff\r\n" + LINES.replace("\n", "\r\n \r\n") + "\r\n").encode()),
         ("a.JSONL", LINES.replace("prompt", "Prompt ").replace('"7"', "7").encode()),
+        ("a.jsonl", LINES.encode("utf-16")),
         ("a.json", json.dumps(ROWS, indent=2).encode()),
         ("a.json", "".join(json.dumps(row, indent=2) for row in ROWS).encode()),
         ("a.jsonl.gz", gzip.compress(LINES.encode())),
         ("a.jsonl.xz", lzma.compress(LINES.encode())),
         ("a.jsonl.BZ2", bz2.compress(LINES.encode())),
     ],
-    ids=["plain", "windows", "case", "array", "indented", "gzip", "xz", "bz2"],
+    ids=["plain", "windows", "case", "utf16", "array", "indented", "gzip", "xz", "bz2"],
 )
 def test_a_file_as_people_save_it(tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
@@ -56,7 +57,7 @@ def test_a_file_as_people_save_it(tmp_path, name, content):
         ("a.jsonl", b"```json\n" + LINES.encode(), "line 1, is not JSON .*```json"),
         ("a.jsonl", b'"text"', "not a JSON object"),
         ("a.jsonl", b"[" * 100_000, "too deep"),
-        ("a.jsonl", LINES.encode("utf-16"), "not UTF-8"),
+        ("a.jsonl", LINES.encode("cp1252", "ignore"), "Save it as UTF-8"),
         ("a.jsonl", b"\n", "no training example"),
         ("a.jsonl.gz", gzip.compress(LINES.encode())[:30], "Cannot read"),
         ("a.zip", b"not a zip", "Cannot unpack"),

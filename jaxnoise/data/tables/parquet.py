@@ -18,10 +18,15 @@ _PANDAS_INDEX = "__index_level_0__"  # In a CSV file it is a column with no name
 
 def read(file: epath.Path, expected: Sequence[str]) -> Table:
     """Reads the cells as text. Structs and lists become columns as they do in JSON."""
+    return objects.to_table(read_objects(file), str(file))
+
+
+def read_objects(file: epath.Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yields each row after its position, with its structs and lists whole."""
     import pyarrow as pa
 
     try:
-        return objects.to_table(_objects(file), str(file))
+        yield from _objects(file)
     except (OSError, ValueError, OverflowError, pa.ArrowException) as error:
         raise UserError(
             f"Cannot read {file} as Parquet: {gist(error)}. Check the path, or save it again."
@@ -77,7 +82,7 @@ def _as_json(value: Any) -> Any:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
+        return {k: item if isinstance(item, bool) else _as_json(item) for k, item in value.items()}
     if isinstance(value, list | tuple):
         # A gap in a list of numbers must not turn the whole list into text.
         return [records.Number() if item is None else _as_json(item) for item in value]

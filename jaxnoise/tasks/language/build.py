@@ -102,6 +102,7 @@ def _data_options(config: ConfigDict) -> DataOptions:
         response_field=config.language.response_field,
         test_size=config.language.test_size,
         ignored_fields=config.data.ignore_columns,
+        encoding=config.data.encoding,
     )
 
 

@@ -14,6 +14,7 @@ from jaxnoise.errors import UserError
 from jaxnoise.models.language import Message
 from jaxnoise.tasks.language.sources import (
     JSON_SUFFIX,
+    SHARD,
     TABLE_SUFFIX,
     Corpus,
     DataOptions,
@@ -41,7 +42,7 @@ _ROLES = {
 }
 _PYTHON_MESSAGES = re.compile(r"\[\s*\{'(role|content|from|value)':")
 
-_SUFFIX = f"({JSON_SUFFIX}|{TABLE_SUFFIX})"
+_SUFFIX = f"({SHARD})?({JSON_SUFFIX}|{TABLE_SUFFIX})"
 _SPLITS = {
     "train": f"train(ing)?{_SUFFIX}",
     "validation": f"(val|valid|validation|dev){_SUFFIX}",
@@ -82,7 +83,7 @@ class _Reader:
     def read(self, file: epath.Path) -> Iterator[Example]:
         named = [self._options.prompt_field, self._options.response_field]
         expected = [*named, *_PROMPT_PARTS, *_RESPONSES, *_CONVERSATIONS]
-        records = list(read_records(file, expected, self._notes))
+        records = list(read_records(file, expected, self._options.encoding, self._notes))
         if not records:
             return
         fields = list(dict.fromkeys(canonical(key) for record in records for key in record.fields))
@@ -119,8 +120,8 @@ class _Reader:
             self._events["Records whose messages after the last response are left out"].append(
                 record.where
             )
-        if not all(messages[index].content for index in responses):
-            self._events["Records with an empty response, which is learnt"].append(record.where)
+        if not all(messages[i - 1].content and messages[i].content for i in responses):
+            self._events["Records used with an empty prompt or response"].append(record.where)
         *history, prompt, response = messages[: last + 1]
         given_id = None if "id" in self._ignored else record.get("id")
         return make_example(prompt.content, response.content, given_id, history, earlier)
@@ -152,8 +153,10 @@ class _Reader:
             self._unused_fields.update(others)
             return turns
         parts = [record.text(name) for name in layout.prompt if record.get(name) is not None]
-        if not parts or value == []:
+        if value == [] or (value is None and not any(parts)):
             raise _Unusable("have no prompt")
+        if not value and others and any(parts):
+            self._events[f"Records used with an empty {first}"].append(record.where)
         if first in _CONVERSATIONS and not layout.response:
             raise UserError(
                 f"{record.where} has no chat messages in {first!r}. Write them as "
@@ -169,8 +172,9 @@ class _Reader:
         for fields in _chat_messages(record, name):
             message = Record(f"A message of {record.where}", fields)
             if (role := _role(fields)) is None:
+                named = str(message.get("role") or message.get("from"))[:40]
                 raise UserError(
-                    f"{message.where} has an unknown role. Use system, user or assistant."
+                    f"{message.where} has the role {named!r}. Use system, user or assistant."
                 )
             if role == "tool" or message.get("tool_calls") or message.get("function_call"):
                 raise _Unusable("call tools")

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import json
 import re
 import tarfile
@@ -17,15 +18,17 @@ from etils import epath
 
 from jaxnoise.data import records, tables
 from jaxnoise.data.downloads import download
+from jaxnoise.data.tables import parquet
 from jaxnoise.data.tables.table import canonical, listing
 from jaxnoise.errors import UserError
 from jaxnoise.files import is_local
 from jaxnoise.models.language import Message
 
 JSON_SUFFIX = r"\.(jsonl?|ndjson)(\.(gz|xz|bz2))?"
-_SHARD = r"-\d+-of-\d+(-[0-9a-f]+)?"  # As in train-00000-of-00002.parquet, from the hub.
-TABLE_SUFFIX = rf"({_SHARD})?\.(parquet|xlsx|[ct]sv(\.(gz|xz|bz2))?)"
+SHARD = r"-\d+-of-\d+(-[0-9a-f]+)?"  # As in train-00000-of-00002.parquet, from the hub.
+TABLE_SUFFIX = r"\.(parquet|xlsx|[ct]sv(\.(gz|xz|bz2))?)"
 
+_VAGUE_SUFFIX = re.compile(r"\.(txt|data|test)(\.(gz|xz|bz2))?$", re.IGNORECASE)  # Read as JSON.
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 # zipfile raises RuntimeError for a password or an unknown compression.
 _UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
@@ -104,6 +107,7 @@ class DataOptions(NamedTuple):
       response_field: Where they keep the response.
       test_size: How many test examples are wanted; 0 for the data set's own number.
       ignored_fields: Fields of a user's records that are not to be read, between commas.
+      encoding: That of a user's CSV files that are not in Unicode.
     """
 
     source: str = ""
@@ -112,6 +116,7 @@ class DataOptions(NamedTuple):
     response_field: str = "response"
     test_size: int = 0
     ignored_fields: str = ""
+    encoding: str = ""
 
 
 class Record:
@@ -128,7 +133,9 @@ class Record:
 
     def get(self, name: str) -> Any:
         """Returns a field, or None."""
-        return self.fields.get(self._key(name))
+        value = self.fields.get(self._key(name))
+        is_nan = isinstance(value, records.Number) and not value  # As Parquet's reader gives it.
+        return None if is_nan else value
 
     def require(self, name: str) -> Any:
         """Returns a field that must be there, though it may be null."""
@@ -161,7 +168,7 @@ class Record:
 def _to_json(value: Any) -> str:
     """Like `json.dumps`, but each number stays as it was typed: 3.50 is not 3.5."""
     if isinstance(value, records.Number):
-        return str(value)
+        return str(value) or "null"
     if isinstance(value, list):
         return "[" + ", ".join(map(_to_json, value)) + "]"
     if isinstance(value, dict):
@@ -170,20 +177,26 @@ def _to_json(value: Any) -> str:
 
 
 def read_records(
-    file: epath.Path, expected: Iterable[str] = (), notes: list[str] | None = None
+    file: epath.Path,
+    expected: Iterable[str] = (),
+    encoding: str | None = None,
+    notes: list[str] | None = None,
 ) -> Iterator[Record]:
     """Yields the rows of a table, or else the objects of a JSON Lines file or a JSON array.
 
     Args:
       file: A table is known by its suffix.
       expected: Names of fields, by which a table's header is told from a title above it.
+      encoding: That of a CSV or TSV file that is not in Unicode.
       notes: Receives what the table's reader has to say.
     """
-    if not tables.is_table(file) or _is_json(file) or ".txt" in file.suffixes:
-        for where, fields in records.read(file, numbers_as_typed=True):
-            yield Record(where, fields)
+    if file.suffix.lower() in (".parquet", ".pq"):
+        yield from itertools.starmap(Record, parquet.read_objects(file))
         return
-    table = tables.read(file, expected)
+    if not tables.is_table(file) or _is_json(file) or _VAGUE_SUFFIX.search(file.name):
+        yield from itertools.starmap(Record, records.TextFile(file).objects(numbers_as_typed=True))
+        return
+    table = tables.read(file, expected, encoding)
     if notes is not None:
         notes += table.notes
     for row in range(len(table)):
@@ -265,9 +278,7 @@ class FileSource:
             if any(map(_is_json, matching)):
                 matching = [file for file in matching if not _is_table(file)]
             # Such a file is a whole split, so a second is a copy or another version, not more data.
-            whole = sorted(
-                {re.sub(_SHARD, "", file.as_posix()): file for file in matching}.values()
-            )
+            whole = sorted({re.sub(SHARD, "", file.as_posix()): file for file in matching}.values())
             if len(whole) > 1 and any(_is_json(file) or _is_table(file) for file in whole):
                 first, second = (Path(*file.parts[-2:]) for file in whole[:2])
                 raise UserError(
