@@ -1,5 +1,6 @@
 """Trains one model. The same command resumes it. Override any setting with --config.KEY=VALUE."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -12,12 +13,14 @@ from ml_collections import ConfigDict
 from jaxnoise import command, mesh, reports, runtime
 from jaxnoise import config as configs
 from jaxnoise.data import sources
+from jaxnoise.data.tables import Preprocessing
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
 from jaxnoise.reports import metrics
 from jaxnoise.tasks import settings as shared
 from jaxnoise.tasks.classification import auto
 from jaxnoise.tasks.classification import build as classification
+from jaxnoise.tasks.classification.finished_run import FinishedRun
 from jaxnoise.tasks.language import build as language
 from jaxnoise.training import cluster, fingerprint, loop
 from jaxnoise.training.folder import FREE_KEYS, RunFolder
@@ -51,7 +54,7 @@ def train(
     folder.check(config)
     with jax.set_mesh(mesh.create(devices)):
         say(f"Running on {mesh.describe()}.")
-        task, introduction, inputs = _build(config, load)
+        task, introduction, inputs = _build(config, _loader_for(folder, load))
         with folder.claim(config, inputs):
             # A finished run is left as it is: its user may have edited label_issues.csv.
             if summary := folder.summary():
@@ -74,9 +77,19 @@ def check(
     load: Callable[..., Any] = sources.load,
 ) -> None:
     """Raises what `train` would raise before its first step. Writes nothing."""
-    config = configs.resolve(settings)
+    config, folder = configs.resolve(settings), RunFolder(workdir)
+    folder.check(config)
     with jax.set_mesh(mesh.create()):
-        RunFolder(workdir).check(config, _build(config, load)[2])
+        folder.check(config, _build(config, _loader_for(folder, load))[2])
+
+
+def _loader_for(folder: RunFolder, load: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns `load`, which for a finished run of format 1 reads a table as that run did."""
+    file = folder.path / Preprocessing.FILE
+    if not file.exists() or folder.summary() is None or "fingerprint" in folder.record():
+        return load
+    saved = FinishedRun(folder.path).read(file.name, Preprocessing.from_json)
+    return functools.partial(load, format_1_preprocessing=saved.to_json())
 
 
 def _build(

@@ -31,6 +31,7 @@ def load(
     image_size: int = 0,
     table_options: tables.Options | None = None,
     embedder: tables.Embedder = tables.no_embedder,
+    format_1_preprocessing: bytes = b"",
 ) -> Dataset:
     """Reads and checks a data set. Its rows are in the order of their ids.
 
@@ -45,10 +46,14 @@ def load(
       image_size: The side to which images in memory are cut. 0 keeps a size that they share.
       table_options: What a table's columns are.
       embedder: Loads the pretrained model that `table_options` may name for text.
+      format_1_preprocessing: The `preprocessing.json` of a finished run of format 1 to reopen.
     """
     if image_size < 0:
         raise UserError(f"The image size cannot be {image_size}. Give pixels, or 0 to keep it.")
     options = table_options or tables.Options()
+    if format_1_preprocessing:
+        saved = tables.Preprocessing.from_json(format_1_preprocessing)
+        return tables.load_as_format_1(source, test_source, options, embedder, saved)
     dataset = _load(source, test_source, image_size, options, embedder)
     return dataclasses.replace(dataset, notes=(*account.describe(source, dataset), *dataset.notes))
 

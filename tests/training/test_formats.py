@@ -10,6 +10,7 @@ import pytest
 
 from jaxnoise import reports
 from jaxnoise.correct import correct
+from jaxnoise.errors import UserError
 from jaxnoise.predict import predict
 from jaxnoise.train import train
 from jaxnoise.training.folder import RunFolder
@@ -70,6 +71,21 @@ def test_a_finished_classifier_predicts_as_it_did(unpack, kind, inputs):
     assert predictions.labels == [row[1] for row in then]
     expected = np.array([row[3:] for row in then], float)
     np.testing.assert_allclose(predictions.probabilities, expected, rtol=1e-3)
+
+
+def test_a_table_that_is_now_read_otherwise_keeps_its_old_reading(unpack):
+    """It has units, postcodes, Excel dates, an annotator, and `A` and `a` as one class."""
+    unpack("columns")
+    expected = np.array([row[3:] for row in rows("predicted.csv")[1:]], float)
+    np.testing.assert_allclose(predict("run", "odd.csv").probabilities, expected, rtol=1e-4)
+    folder = RunFolder("run")
+    assert train(folder.settings(), "run") == folder.summary()
+
+    header, *lines = Path("odd.csv").read_text().splitlines()
+    wider = [f"{header},new", *(f"{line},{row % 7}" for row, line in enumerate(lines))]
+    Path("odd.csv").write_text("\n".join(wider))
+    with pytest.raises(UserError, match="contents of its data"):
+        train(folder.settings(), "run")
 
 
 def test_a_finished_auto_run_corrects_as_it_did(unpack):

@@ -9,7 +9,13 @@
 from jaxnoise.data.tables.features import Embedder, Preprocessing, no_embedder
 from jaxnoise.data.tables.formats import copy_cells, is_table, read
 from jaxnoise.data.tables.roles import Options
-from jaxnoise.data.tables.source import example_names, load, load_test_pictures, unlabelled_pictures
+from jaxnoise.data.tables.source import (
+    example_names,
+    load,
+    load_as_format_1,
+    load_test_pictures,
+    unlabelled_pictures,
+)
 from jaxnoise.data.tables.table import Table
 
 __all__ = [
@@ -21,6 +27,7 @@ __all__ = [
     "example_names",
     "is_table",
     "load",
+    "load_as_format_1",
     "load_test_pictures",
     "no_embedder",
     "read",

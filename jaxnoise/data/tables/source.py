@@ -8,10 +8,10 @@ from etils import epath
 
 from jaxnoise.data.dataset import Dataset, LeftOut, Split
 from jaxnoise.data.pictures import LazyPictures, from_files
-from jaxnoise.data.tables import formats, image_paths, labels, matching, roles
+from jaxnoise.data.tables import formats, image_paths, labels, matching, numbers, roles
 from jaxnoise.data.tables.features import Embedder, Preprocessing
 from jaxnoise.data.tables.image_paths import ImagePaths
-from jaxnoise.data.tables.table import Table
+from jaxnoise.data.tables.table import Table, canonical, sample
 from jaxnoise.errors import UserError
 
 
@@ -70,6 +70,39 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
         slots=fitted.slots,
         digest=_digest(table, list(features)),
     )
+
+
+def load_as_format_1(
+    source: str, test_source: str, options: roles.Options, embedder: Embedder, saved: Preprocessing
+) -> Dataset:
+    """Reads tables as a finished run of format 1 did, so that it knows its data again.
+
+    Today's rules might give it other classes and features.
+    """
+    whole = formats.read(source, [options.label_column, options.id_column or "id"])
+    label_column = roles.require_column(whole, options.label_column, "label_column")
+    table, rows, _ = labels.labelled_rows(whole, label_column)
+    class_names, _ = labels.find_classes(table, label_column, "always", keep=True)
+    class_ids = labels.encode(table, label_column, class_names, rows)
+    train, _ = _split(table, class_ids, rows, saved, embedder)
+    tests = {}
+    if test_source:
+        tests["test"], _, _ = _load_test(test_source, options, class_names, saved, embedder)
+
+    # A column that it would have used, had it been there, makes this other data.
+    used = {table.find(column.name) for column in saved.columns}
+    found, _ = roles.assign(table, options, class_ids, class_names)
+    used |= {name for name, cells in table.columns.items() if _was_a_feature(found[name], cells)}
+    digest = _digest(table, [name for name in table.columns if name in used])
+    name = epath.Path(source).name
+    return Dataset(name, train, tests, class_names, slots=saved.slots, digest=digest)
+
+
+def _was_a_feature(role: str, cells: np.ndarray) -> bool:
+    """Format 1 could take lists and units for ids, and `A` and `a` for a constant."""
+    if role == roles.NUMBER:
+        return numbers.numeric_share(cells) >= 0.8
+    return role in (roles.CATEGORY, roles.TEXT) and len(set(map(canonical, sample(cells)))) > 1
 
 
 def load_test_pictures(
