@@ -289,3 +289,14 @@ def test_a_header_may_hold_numbers(header, expected, tmp_path):
 def test_a_title_and_a_repeated_header_are_counted(tmp_path):
     found = read(tmp_path, "a.csv", "Title\n\nx,label\n1,a\nx,label\n2,b\n")
     assert [note.split(", left out: ")[1] for note in found.notes] == ["2", "1"]
+
+
+def test_a_second_header_may_be_spelled_but_not_ordered_differently(tmp_path):
+    assert len(read(tmp_path, "a.csv", "x,label\n1,a\nX,Label \n2,b\n")) == 2
+    with pytest.raises(UserError, match=r"Line 3 .* another order"):
+        read(tmp_path, "a.csv", "x,label\n1,a\nlabel,x\nb,2\n")
+
+
+def test_a_row_of_data_that_holds_a_columns_name_is_no_header(tmp_path):
+    with pytest.raises(UserError, match="no header above its data"):
+        read(tmp_path, "a.csv", "pen,a\nink,b\ncup,a\nlabel,b\njar,a\nlid,b\n")

@@ -108,6 +108,12 @@ def test_a_zip_bomb_is_refused_unread(tmp_path):
         tables.read(tmp_path / "a.xlsx")
 
 
+def test_a_sheet_may_not_go_on_past_excels_last_row(tmp_path):
+    rewrite(save(tmp_path / "a.xlsx"), b'<row r="41"', b'<row r="4000000000"')
+    with pytest.raises(UserError, match="rows in a sheet"):
+        tables.read(tmp_path / "a.xlsx")
+
+
 def test_a_sheet_is_read_as_it_is_shown(tmp_path):
     book = workbook([["Read me first"]])
     sheet = book.create_sheet("Data")

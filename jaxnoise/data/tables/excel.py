@@ -21,6 +21,7 @@ from jaxnoise.errors import UserError, gist
 
 # Real workbooks unpack to 5 to 30 times their size.
 MAX_UNPACKING_RATIO = 200
+_LAST_LINE = 2**20  # Excel's own limit.
 _SMALL_BYTES = 2**24  # Below this, any ratio is harmless.
 
 _FORMULA = re.compile(rb"<(\w+:)?f\b[^>]*?(/>|>.*?</(\w+:)?f>)", re.DOTALL)
@@ -77,8 +78,12 @@ def _rows(sheet: Any, file: epath.Path) -> grid.Rows:
     sheet.reset_dimensions()  # Some programs state a wrong size, at which reading would stop.
     cells, characters, width = 0, 0, 0
     for line, stored in enumerate(sheet.iter_rows(), 1):
+        if line > _LAST_LINE:
+            raise UserError(f"{file} has more than {_LAST_LINE:,} rows in a sheet. Save it as CSV.")
+        if not stored:
+            continue
         cells += len(stored)
-        check_size(line, 1, str(file), cells)  # Empty rows and cells take time too.
+        check_size(line, 1, str(file), cells)  # Empty cells take time too.
         row = ["" if cell.value is None else _text(cell) for cell in stored]
         while row and not row[-1]:
             row.pop()

@@ -13,6 +13,7 @@ from jaxnoise.errors import UserError
 HEADER_WITHIN = 100  # lines
 
 _LONGEST_NAME = 1000
+_ROWS_OF_DATA = 3  # Fewer may be a title, or names of groups of columns.
 _CELLS_AHEAD = 100_000  # In these, the first row's label is looked for again.
 
 type Rows = Iterator[tuple[int, list[str]]]  # Each after its line in the file, counted from 1.
@@ -69,6 +70,7 @@ def to_table(rows: Rows, header_line: int, expected: Sequence[str], where: str) 
     has_header = _is_header(first, below, expected, where)
     notes = []
     if has_header:
+        _refuse_data_above([row for _, row in above], first, below, expected[0], where)
         header, body = list(first), ahead[len(above) + 1 :]
     else:
         # A first row such as 1,1,1 is a poor header, so the likeliest one may be further down.
@@ -78,11 +80,12 @@ def to_table(rows: Rows, header_line: int, expected: Sequence[str], where: str) 
 
     lines = array.array("q")
     repeated_headers = 0
+    names = {cell.strip().casefold() for cell in first} if has_header and len(first) > 1 else set()
 
     def cells() -> Iterator[list[str]]:
         nonlocal repeated_headers
         for line, row in itertools.chain(body, rows):
-            if has_header and len(first) > 1 and row == first:  # Two files were joined here.
+            if row[0].strip().casefold() in names and _repeats(first, row, line, where):
                 repeated_headers += 1
                 continue
             while len(header) < len(row):
@@ -135,6 +138,34 @@ def _is_header(
             f"to {len(first) - 1}, as in --config.data.label_column={len(first) - 1}."
         )
     return True
+
+
+def _refuse_data_above(
+    above: list[list[str]], header: list[str], below: list[list[str]], name: str, where: str
+) -> None:
+    """Refuses a header that is only a row of data with a column's name among its cells."""
+    names = [canonical(cell) for cell in header]
+    if not above or canonical(name) not in names:
+        return
+    values = {pair for row in below for pair in enumerate(row) if pair[1].strip()}
+    full = [row for row in above if len(row) == len(header) and all(map(str.strip, row))]
+    if sum(not values.isdisjoint(enumerate(row)) for row in full) >= _ROWS_OF_DATA:
+        raise UserError(
+            f"{where} has no header above its data: {name!r} comes after {len(full)} rows. Put a "
+            "row of names first, or give the label's position, from 0, as data.label_column."
+        )
+
+
+def _repeats(header: list[str], row: list[str], line: int, where: str) -> bool:
+    """Returns whether a row is the header again, as it is where two files were joined."""
+    names, cells = ([canonical(cell) for cell in found] for found in (header, row))
+    is_reordered = cells != names and sorted(cells) == sorted(names)
+    if is_reordered and not any(name.isdecimal() for name in names):
+        raise UserError(
+            f"Line {line:,} of {where} is a second header, with the columns in another order. "
+            "Give all rows one order."
+        )
+    return cells == names
 
 
 def _is_position(name: str) -> bool:

@@ -20,39 +20,45 @@ FORMAT_1_FILE = "row_checksums.bin"
 
 _CHECKSUM = np.dtype("<u8")  # With 32 bits, some of a million edited rows would pass for others.
 # What a spreadsheet drops when it saves a number: 007, 6.0 and 6.20 become 7, 6 and 6.2.
-_IDLE_ZEROS = re.compile(r"(?<![\d.,])0+(?=\d)|[.,]0+(?!\d)|([.,]\d{0,30}[1-9])0+(?!\d)")
+_IDLE_ZEROS = re.compile(r"(?=[0.,])(?:(?<![\d.,])0+(?=\d)|(?:[.,]|([.,]\d{0,30}[1-9]))0+(?!\d))")
 
 
 class RowChecksums(NamedTuple):
-    """Two checksums for each row of a table. That of the id is 0 where a row has none."""
+    """Checksums for each row: of its id (0 if it has none), of its features, and of both."""
 
     ids: np.ndarray
     features: np.ndarray
+    both: np.ndarray
 
     @classmethod
     def of(cls, table: Table, id_column: str, features: Sequence[str]) -> Self:
         """Neither letter case, spacing, idle zeros nor the decimal mark changes a checksum."""
         rows = (_loose(text) for text in _joined(table, features))
-        return cls(_of_id_column(table, id_column), _checksums(rows))
+        return cls.from_parts(_of_id_column(table, id_column), _checksums(rows))
+
+    @classmethod
+    def from_parts(cls, ids: np.ndarray, features: np.ndarray) -> Self:
+        return cls(ids, features, ids + 3 * features)
 
     @classmethod
     def of_format_1(cls, table: Table, id_column: str, features: Sequence[str]) -> Self:
-        """Format 1 has one checksum, of the id and the features together."""
+        """Format 1 has only the checksum of both, which stands in for that of the features."""
         names = [id_column, *features] if id_column else features
-        rows = (canonical(text) for text in _joined(table, names))
-        return cls(_of_id_column(table, id_column), _checksums(rows))
+        both = _checksums(canonical(text) for text in _joined(table, names))
+        return cls(_of_id_column(table, id_column), both, both)
 
 
 def to_file(table: Table, id_column: str, features: Sequence[str]) -> bytes:
     """Returns the contents of `FILE`."""
-    checksums = RowChecksums.of(table, id_column, features)
-    return files.to_npz(columns=np.array(features, str), **checksums._asdict())
+    ids, cells, _ = RowChecksums.of(table, id_column, features)
+    return files.to_npz(columns=np.array(features, str), ids=ids, features=cells)
 
 
 def from_file(content: bytes) -> tuple[RowChecksums, list[str]]:
     """Returns the checksums in `FILE`, and the columns of features that they cover."""
     with np.load(io.BytesIO(content)) as arrays:
-        return RowChecksums(arrays["ids"], arrays["features"]), arrays["columns"].tolist()
+        checksums = RowChecksums.from_parts(arrays["ids"], arrays["features"])
+        return checksums, arrays["columns"].tolist()
 
 
 def from_format_1_file(content: bytes) -> np.ndarray:
@@ -74,14 +80,13 @@ def locate(then: RowChecksums, now: RowChecksums, labels: np.ndarray) -> np.ndar
     """
     found = np.full(len(then.ids), -1)
     shared = min(len(then.ids), len(now.ids))
-    whole_then, whole_now = then.ids + 3 * then.features, now.ids + 3 * now.features
-    unchanged = np.flatnonzero(whole_then[:shared] == whole_now[:shared])
-    any_moved = np.isin(np.delete(whole_now, unchanged), np.delete(whole_then, unchanged)).any()
+    unchanged = np.flatnonzero(then.both[:shared] == now.both[:shared])
+    any_moved = np.isin(np.delete(now.both, unchanged), np.delete(then.both, unchanged)).any()
 
     # Rows that look alike can only be told apart by position, and only if no row has moved.
     if not any_moved:
         found[unchanged] = unchanged
-    found = np.where(found < 0, _match(whole_then, whole_now), found)
+    found = np.where(found < 0, _match(then.both, now.both), found)
 
     # An id finds a row that was edited, unless the rows have been numbered anew.
     by_id, by_features = _match(then.ids, now.ids), _match(then.features, now.features)

@@ -38,8 +38,10 @@ def _objects(file: epath.Path) -> Iterator[tuple[str, dict[str, Any]]]:
 
     with file.open("rb") as stream, parquet.ParquetFile(stream) as source:
         metadata = source.metadata
-        check_size(metadata.num_rows, metadata.num_columns, str(file))
-        sizes = [metadata.row_group(n).total_byte_size for n in range(metadata.num_row_groups)]
+        groups = [metadata.row_group(n) for n in range(metadata.num_row_groups)]
+        values = sum(g.column(n).num_values for g in groups for n in range(g.num_columns))
+        check_size(metadata.num_rows, metadata.num_columns, str(file), values)
+        sizes = [group.total_byte_size for group in groups]
         records.check_size(file, sum(sizes))
         names = ["" if name == _PANDAS_INDEX else name for name in source.schema_arrow.names]
         if len(set(names)) < len(names):
@@ -48,18 +50,20 @@ def _objects(file: epath.Path) -> Iterator[tuple[str, dict[str, Any]]]:
         batch_rows = np.clip(records.MAX_CHARACTERS // max([1, *sizes]), 1, _BATCH_ROWS)
         characters, number = 0, 0
         for batch in source.iter_batches(int(batch_rows)):
-            characters += batch.nbytes
+            arrays = [_plain(column) for column in batch.columns]
+            characters += sum(array.nbytes for array in arrays)
             records.check_size(file, characters)
             columns = [
                 _cells(column, f"Column {name!r} of {file}")
-                for name, column in zip(names, batch.columns, strict=True)
+                for name, column in zip(names, arrays, strict=True)
             ]
             for cells in zip(*columns, strict=True):
                 yield f"{file}, row {number},", dict(zip(names, cells, strict=True))
                 number += 1
 
 
-def _cells(column: Any, where: str) -> list[Any]:
+def _plain(column: Any) -> Any:
+    """Returns an array in a type whose values Python takes as they are meant."""
     import pyarrow as pa
 
     if pa.types.is_dictionary(column.type):
@@ -68,6 +72,10 @@ def _cells(column: Any, where: str) -> list[Any]:
         column = column.cast(pa.string()).cast(pa.float64())
     if pa.types.is_timestamp(column.type):  # Python's times end at microseconds.
         column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    return column
+
+
+def _cells(column: Any, where: str) -> list[Any]:
     try:
         return [_as_json(value) for value in column.to_pylist()]
     except UnicodeDecodeError as error:

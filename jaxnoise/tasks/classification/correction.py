@@ -98,15 +98,17 @@ def _checksums(
 
     features = [column.name for column in run.preprocessing.columns]
     now = matching.RowChecksums.of_format_1(table, id_column, features)
+    size = max(len(table), review.rows.max() + 1)
+    saved = None
     if (run.path / matching.FORMAT_1_FILE).exists():
         saved = run.read(matching.FORMAT_1_FILE, matching.from_format_1_file)
-    else:  # The earliest runs have none, which leaves their ids and labels to go by.
-        saved = np.zeros(max(len(table), review.rows.max() + 1), now.features.dtype)
-        now = now._replace(features=np.zeros_like(now.features))
-    ids = np.zeros_like(saved)
+        size = len(saved)
+    ids = np.zeros(size, now.ids.dtype)
     if id_column:
         ids[review.rows] = matching.id_checksums(review.ids)
-    return matching.RowChecksums(ids, saved), now
+    if saved is None:  # The earliest runs have none, which leaves their ids and labels to go by.
+        return matching.RowChecksums(ids, ids, ids), matching.RowChecksums(*[now.ids] * 3)
+    return matching.RowChecksums(ids, saved, saved), now
 
 
 def _model_rows(

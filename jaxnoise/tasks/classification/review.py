@@ -26,7 +26,7 @@ class Review(NamedTuple):
     Attributes:
       where: What messages call the file.
       rows: The row of the training table, as it was during the run.
-      ids: That row's id; empty if the file has no such column.
+      ids: That row's id; empty if it has none.
       given: Its class id.
       suggested: The class id that it may get.
       accepted: Whether it gets it.
@@ -72,6 +72,7 @@ def read(run: FinishedRun, reviewed_copy: PathLike | None = None) -> Review:
     accepted = differs & (rewritten | ((by_default | approved) & ~rejected))
     undecided = differs & now.flagged & ~accepted
     ids = table.columns[name].tolist() if (name := table.find("id")) else [""] * len(table)
+    ids = ["" if cell == f"row {row}" else cell for cell, row in zip(ids, now.row, strict=True)]
     return Review(table.where, now.row, ids, given, now.suggested, accepted, undecided)
 
 
