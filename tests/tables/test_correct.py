@@ -129,12 +129,12 @@ def test_without_ids_a_table_may_be_sorted_and_saved_again(tmp_path):
     assert changes(run, save(tmp_path / "new.csv", rows, HEADER[1:])) == {"28.2": "NA"}
 
 
-def test_without_ids_an_edited_row_must_be_the_only_one_that_it_can_be(tmp_path):
+def test_without_ids_rows_may_be_edited_but_not_moved_as_well(tmp_path):
     rows = [row[1:] for row in ROWS]
     run = audited(save(tmp_path / "train.csv", rows, HEADER[1:]), {4: "NA"})
-    rows[4][1] = rows[5][1] = "green"
+    for row in rows:
+        row[1] = "green"
     assert changes(run, save(tmp_path / "new.csv", rows, HEADER[1:])) == {"28.20": "NA"}
-    rows[7][1] = "green"
     rows[4], rows[7] = rows[7], rows[4]
     with pytest.raises(UserError, match="row 4 cannot be found"):
         changes(run, save(tmp_path / "new.csv", rows, HEADER[1:]))

@@ -4,10 +4,12 @@ A run keeps checksums of each row, and none of its cells. How they are made is p
 folder's format, so it must not follow changes in how numbers or text are read.
 """
 
+import array
 import hashlib
 import io
 import re
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,26 +21,40 @@ FILE = "row_checksums.npz"
 FORMAT_1_FILE = "row_checksums.bin"
 
 _CHECKSUM = np.dtype("<u8")  # With 32 bits, some of a million edited rows would pass for others.
+_PARTS = 4
 # What a spreadsheet drops when it saves a number: 007, 6.0 and 6.20 become 7, 6 and 6.2.
 _IDLE_ZEROS = re.compile(r"(?=[0.,])(?:(?<![\d.,])0+(?=\d)|(?:[.,]|([.,]\d{0,30}[1-9]))0+(?!\d))")
 
 
 class RowChecksums(NamedTuple):
-    """Checksums for each row: of its id (0 if it has none), of its features, and of both."""
+    """Checksums for each row of a table.
+
+    Attributes:
+      ids: Of its id; 0 if it has none.
+      features: Of its features.
+      both: Of its id and its features.
+      parts: Of every fourth feature, from the first on, from the second on, and so on. An edit
+        leaves most of them as they were.
+    """
 
     ids: np.ndarray
     features: np.ndarray
     both: np.ndarray
+    parts: Sequence[np.ndarray] = ()
 
     @classmethod
     def of(cls, table: Table, id_column: str, features: Sequence[str]) -> Self:
         """Neither letter case, spacing, idle zeros nor the decimal mark changes a checksum."""
-        rows = (_loose(text) for text in _joined(table, features))
-        return cls.from_parts(_of_id_column(table, id_column), _checksums(rows))
+        parts = array.array("I")
 
-    @classmethod
-    def from_parts(cls, ids: np.ndarray, features: np.ndarray) -> Self:
-        return cls(ids, features, ids + 3 * features)
+        def rows() -> Iterator[str]:
+            for text in map(_loose, _joined(table, features)):
+                cells = text.encode(errors="replace").split(b"|")
+                parts.extend([zlib.crc32(b"|".join(cells[n::_PARTS])) for n in range(_PARTS)])
+                yield text
+
+        ids, whole = _of_id_column(table, id_column), _checksums(rows())
+        return cls(ids, whole, ids + 3 * whole, list(np.reshape(parts, (-1, _PARTS)).T))
 
     @classmethod
     def of_format_1(cls, table: Table, id_column: str, features: Sequence[str]) -> Self:
@@ -50,14 +66,14 @@ class RowChecksums(NamedTuple):
 
 def to_file(table: Table, id_column: str, features: Sequence[str]) -> bytes:
     """Returns the contents of `FILE`."""
-    ids, cells, _ = RowChecksums.of(table, id_column, features)
-    return files.to_npz(columns=np.array(features, str), ids=ids, features=cells)
+    checksums = RowChecksums.of(table, id_column, features)
+    return files.to_npz(columns=np.array(features, str), **checksums._asdict())
 
 
 def from_file(content: bytes) -> tuple[RowChecksums, list[str]]:
     """Returns the checksums in `FILE`, and the columns of features that they cover."""
     with np.load(io.BytesIO(content)) as arrays:
-        checksums = RowChecksums.from_parts(arrays["ids"], arrays["features"])
+        checksums = RowChecksums(*(arrays[name] for name in RowChecksums._fields))
         return checksums, arrays["columns"].tolist()
 
 
@@ -94,12 +110,16 @@ def locate(then: RowChecksums, now: RowChecksums, labels: np.ndarray) -> np.ndar
         return found
     found = np.where(found < 0, by_id, found)
 
-    # Without an id, an edited row is certain only if no other of its class could have come there.
+    # Without an id, an edited row is certain if no other edited row could have taken its place:
+    # none has its class, or none has both its class and some part of it that is as it was.
     if not any_moved:
         edited = np.setdiff1d(np.flatnonzero(found[:shared] < 0), found)
-        alone = edited[_occurs_once(labels[edited])]
-        alone = alone[then.ids[alone] == now.ids[alone]]
-        found[alone] = alone
+        certain = _occurs_once(labels[edited])
+        for old, new in zip(then.parts, now.parts, strict=True):
+            class_and_part = (labels[edited] << 32) + new[edited]
+            certain |= (old[edited] == new[edited]) & _occurs_once(class_and_part)
+        stayed = edited[certain & (then.ids[edited] == now.ids[edited])]
+        found[stayed] = stayed
     return found
 
 
