@@ -98,6 +98,12 @@ def test_a_file_with_no_header_gains_none_and_needs_its_columns_in_place(tmp_pat
         FinishedRun(tmp_path / "run").read_table(tmp_path / "new.data", ["#0", "#2"])
 
 
+def test_a_bare_list_of_images_keeps_its_first_row(tmp_path):
+    corrected(tmp_path, "a.csv", table(GIVEN).encode())
+    (tmp_path / "new.csv").write_text("new/1.JPG,cat\nnew/2.jpg,cat\n")
+    assert len(FinishedRun(tmp_path / "run").read_table(tmp_path / "new.csv", ())) == 2
+
+
 def test_another_format_can_be_had_as_csv_or_tsv(tmp_path, capsys):
     tabs = corrected(tmp_path, "a.csv", table(GIVEN).encode(), output="b.tsv")
     assert [row[2] for row in csv.reader(io.StringIO(tabs.decode()), "excel-tab")][1:] == RIGHT

@@ -120,7 +120,7 @@ def _is_header(
     has_expected = any(canonical(name) in names for name in expected if not name.isdecimal())
     if _was_numbered(expected):
         return has_expected
-    if (has_expected and not by_position(expected)) or _counts_columns(names):
+    if not any(expected) or (has_expected and not by_position(expected)) or _counts_columns(names):
         return True
 
     def recurs(column: int) -> bool:

@@ -4,13 +4,13 @@ import dataclasses
 import json
 import math
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from etils import epath
 
 from jaxnoise import files
-from jaxnoise.data import sources, tables
+from jaxnoise.data import decoding, sources, tables
 from jaxnoise.data.tables import Options, Preprocessing, spellings
 from jaxnoise.data.tables.table import sample
 from jaxnoise.errors import UserError
@@ -86,9 +86,11 @@ class FinishedRun:
                 f"{self.path / name} is missing or damaged. Restore it from a copy, or train again."
             ) from error
 
-    def read_table(self, path: files.PathLike, expected: Iterable[str]) -> tables.Table:
-        """Reads a table as the run read its own."""
+    def read_table(self, path: files.PathLike, expected: Sequence[str]) -> tables.Table:
+        """Reads a table as the run read its own. For a list of images, no name is expected."""
         table = tables.read(path, expected, self.settings["data.encoding"])
+        if any(name.lower().endswith(decoding.SUFFIXES) for name in table.columns) and not expected:
+            table = tables.read(path, ["#0"], self.settings["data.encoding"])  # Paths alone.
         label = table.find(self.settings["data.label_column"])
         if label and not table.has_header:
             # Without its label, every later column of a file would pass for the one before it.
