@@ -6,6 +6,8 @@ import pytest
 from flax import nnx
 
 from jaxnoise.models import hub, language
+from jaxnoise.tasks.language.batches import Sequences
+from jaxnoise.tasks.language.sources import Example
 from tests.language_fixtures import tiny_model
 
 pytestmark = pytest.mark.slow
@@ -64,6 +66,20 @@ def test_exported_adapters_match(tmp_path, variant):
     for name, content in language.export(model, folder).items():
         (tmp_path / name).write_bytes(content)
     compare(model, tmp_path, 1e-4)
+
+
+@pytest.mark.hub
+def test_a_conversation_is_one_sequence_with_smollm2s_own_tokens():
+    folder = hub.locate("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer = pytest.importorskip("transformers").AutoTokenizer.from_pretrained(folder)
+    roles = ["system", "user", "assistant", "user", "assistant"]
+    messages = list(map(language.Message, roles, ["Be brief.", "2 + 2?", "4", "Sure?", "Yes."]))
+    example = Example("0", "Sure?", "Yes.", tuple(messages[:3]), earlier_responses=(2,))
+    sequences = Sequences.encode(language.Chat(folder), [example], max_length=100)
+    (tokens,), (spans,) = sequences.tokens, sequences.spans
+    theirs = tokenizer.apply_chat_template([message._asdict() for message in messages])
+    assert tokens.tolist() == theirs["input_ids"][:-1]  # A line break follows the end token.
+    assert [tokenizer.decode(tokens[a:b]) for a, b in spans] == ["4<|im_end|>", "Yes.<|im_end|>"]
 
 
 @pytest.mark.hub
