@@ -16,6 +16,7 @@ SUFFIXES = (
 )
 _FORMATS = "JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"
 _DEEP_COLOUR = "RGB;16", "RGBA;16", "RGBX;16"
+_BITS_PER_SAMPLE, _PLANAR_CONFIGURATION = 258, 284  # TIFF tags.
 _DEPTHS = 8, 10, 12, 14, 16
 
 # 16-bit pixels stay an array until it is known how many of the bits the data set uses.
@@ -49,13 +50,19 @@ def decode(content: bytes, name: str) -> Decoded:
     try:
         image = Image.open(io.BytesIO(content))
         is_deep_colour = any(_layout(tile).startswith(_DEEP_COLOUR) for tile in image.tile)
+        tags = getattr(image, "tag_v2", {})
+        is_planar = tags.get(_PLANAR_CONFIGURATION) == 2
         _load(image)
-        if is_deep_colour:
-            return np.asarray(image).astype(np.uint16)[..., :3] << 8 | _low_bytes(content)[..., :3]
+        if is_deep_colour and not is_planar:
+            return np.asarray(image).astype(np.uint16) << 8 | _low_bytes(content)
     except Image.UnidentifiedImageError as error:
         raise UnreadableImage(name, "not a known image format") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UnreadableImage(name, error) from error
+    # Of any other 16-bit colour TIFF, Pillow can only give the high bytes.
+    is_cut = image.mode.startswith("RGB") and 16 in tags.get(_BITS_PER_SAMPLE, ())
+    if is_cut and np.asarray(image)[..., :3].max() < 2 ** (_DEPTHS[-2] - 8):
+        raise UnreadableImage(name, "this kind of TIFF would lose its contrast; save it as PNG")
     # Pillow opens a 16-bit PGM file in its 32-bit mode.
     if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
         return np.asarray(image).astype(np.uint16)
@@ -73,7 +80,8 @@ def bits_used(decoded: Decoded) -> int:
     """Returns how many bits a 16-bit image needs: 8, 10, 12, 14 or 16. For any other it is 0."""
     if isinstance(decoded, Image.Image):
         return 0
-    return next(bits for bits in _DEPTHS if decoded.max() < 2**bits)
+    brightest = np.atleast_3d(decoded)[..., :3].max()
+    return next(bits for bits in _DEPTHS if brightest < 2**bits)
 
 
 def to_picture(decoded: Decoded, bits: int, name: str) -> Image.Image:
@@ -83,7 +91,10 @@ def to_picture(decoded: Decoded, bits: int, name: str) -> Image.Image:
     used = bits_used(decoded)
     if used > (bits or used):
         raise UnreadableImage(name, f"it uses {used} bits, but the training images use {bits}")
-    return Image.fromarray((decoded >> ((bits or used) - 8)).astype(np.uint8))
+    pixels = decoded >> ((bits or used) - 8)
+    if decoded.shape[2:] == (4,):  # Opacity has all 16 bits.
+        pixels[..., 3] = decoded[..., 3] >> 8
+    return Image.fromarray(pixels.astype(np.uint8))
 
 
 def _load(image: Image.Image) -> None:

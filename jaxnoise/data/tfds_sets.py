@@ -166,7 +166,7 @@ def _read(
         _split(builder, first, image, label),
         tests,
         tuple(info.features[reference].names),
-        notes=(f"Training on the feature {label!r}, and testing on {test_label!r}.",) * bool(tests),
+        notes=(f"Labels: {label!r} for training, and {test_label!r} for testing.",),
         left_out=tuple(
             LeftOut(f"Examples of the split {name!r}", info.splits[name].num_examples)
             for name in unused

@@ -6,7 +6,7 @@ import pytest
 from etils import epath
 from PIL import Image
 
-from jaxnoise.data import pictures
+from jaxnoise.data import decoding, pictures
 from jaxnoise.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (8, 24, 32, 3), dtype=np.uint8)
@@ -115,3 +115,9 @@ def test_ten_times_the_images_take_the_same_memory(tmp_path, write_image):
         assert seen == count
         peaks.append(peak)
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_16_bit_opacity_is_not_taken_for_brightness():
+    pixels = np.array([[[1020, 512, 0, 65535], [0, 0, 0, 0]]], np.uint16)
+    picture = decoding.to_picture(pixels, 0, "")
+    assert np.asarray(picture).tolist() == [[[255, 128, 0, 255], [0, 0, 0, 0]]]

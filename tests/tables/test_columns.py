@@ -200,6 +200,7 @@ def test_a_column_on_another_scale_is_refused(load, trained, new, message):
     [
         ("{} kg".format, str, "no unit, read as 'kg': 9"),
         ("{}%".format, lambda x: x / 100, "no unit, read as fractions: 9"),
+        (str, lambda x: "", "read as the training median: 9"),
         (str, lambda x: 1000 * x, "Are they in the same unit?"),
     ],
 )

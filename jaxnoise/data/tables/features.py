@@ -240,6 +240,8 @@ def _check_scale(cells: np.ndarray, values: np.ndarray, column: Column, where: s
         usual = abs(column.center) or column.spread
         notes += numbers.check_units(cells, values, column.unit, usual, where)
     known = values[~np.isnan(values)]
+    if column.dense == 1 and (missing := len(values) - len(known)):
+        notes.append(f"Numbers missing in {where}, read as the training median: {missing:,}")
     if len(known) and abs(np.median(known) - column.center) > _FAR * column.spread:
         notes.append(
             f"Numbers in {where} are about {np.median(known):.4g}, but those trained on were about "

@@ -234,11 +234,11 @@ def _find_leaks(
         if role not in (NUMBER, CATEGORY):
             continue
         cells = sample(table.columns[name], _SMALL_SAMPLE)
-        values, codes = _Values.of(cells)
+        values, codes = np.unique(cells, return_inverse=True)
         if role == NUMBER:
             quantities[name] = numbers.parse(cells, ".", units.of_column(cells))
-        if len(values) <= len(labels.names) + 1:
-            opinions[name] = leaks.as_classes(values, labels.names)[codes]
+        if len(values) <= 2 * len(labels.names) + 1:
+            opinions[name] = leaks.as_classes(values.tolist(), labels.names)[codes]
         recurs = len(values) <= len(cells) / 5
         if (role == NUMBER or recurs) and leaks.is_suspect(quantities.get(name, codes), labels):
             suspects.append(name)

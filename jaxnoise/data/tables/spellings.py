@@ -8,6 +8,7 @@ from jaxnoise.data.tables.table import canonical, tidy
 
 _SLIP_SHARE = 0.1  # Of the commonest spelling. Above it, a spelling is a habit or a class.
 _STRAIGHT_QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
+_WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")
 _ANSWERS = {"y", "n"}, {"t", "f"}, {"m", "f"}  # Letters that stand for words.
 _SHORT_WORDS = "no", "ok", "on", "ja", "si"
 
@@ -18,7 +19,7 @@ def key(value: str) -> str:
     >>> key(" Cat"), key("1.0"), key("007")
     ('cat', '1', '007')
     """
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", canonical(value))
+    return _without_zero_fraction(canonical(value))
 
 
 def spelling(value: str) -> str:
@@ -29,7 +30,7 @@ def spelling(value: str) -> str:
     """
     text = tidy(value).translate(_STRAIGHT_QUOTES)
     could_be_thousands = re.fullmatch(r"-?[1-9]\d{0,2}[.,]000", text)
-    return text if could_be_thousands else re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    return text if could_be_thousands else _without_zero_fraction(text)
 
 
 def group(counts: Mapping[str, int], merge: str = "auto") -> dict[str, list[str]]:
@@ -49,8 +50,10 @@ def group(counts: Mapping[str, int], merge: str = "auto") -> dict[str, list[str]
         cells_by_key.setdefault(key(cell), []).append(cell)
     rivals = {}
     for name, cells in cells_by_key.items():
+        if len(cells) == 1:
+            continue
         by_spelling: collections.Counter[str] = collections.Counter()
-        for cell in cells if len(cells) > 1 else ():
+        for cell in cells:
             by_spelling[spelling(cell)] += counts[cell]
         if len(by_spelling) > 1:
             rivals[name] = by_spelling
@@ -80,6 +83,11 @@ def finder(values: Sequence[str]) -> Callable[[str], int | None]:
     for position, name in enumerate(map(key, values)):
         by_key[name] = None if name in by_key else position
     return lambda cell: by_spelling.get(spelling(cell), by_key.get(key(cell)))
+
+
+def _without_zero_fraction(text: str) -> str:
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text
 
 
 def _not_slips(rivals: Mapping[str, collections.Counter[str]], keys: set[str]) -> set[str]:
