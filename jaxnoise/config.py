@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import os
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from jaxnoise import expressions
 from jaxnoise.errors import UserError, gist
 
 type Settings = ConfigDict | Mapping[str, Any]
@@ -123,11 +125,12 @@ def resolve(*layers: Settings) -> ConfigDict:
     values = dict(DEFAULTS)
     for layer in layers:
         values.update({key: _checked(key, value) for key, value in flatten(layer).items()})
-    config = ConfigDict()
+    # A config file may give a text setting a path or a loss, which the next `resolve` converts.
+    config = ConfigDict(type_safe=False)
     for key, value in values.items():
         section, _, name = key.rpartition(".")
         if section and section not in config:
-            config[section] = ConfigDict()
+            config[section] = ConfigDict(type_safe=False)
         (config[section] if section else config)[name] = value
     return config.lock()
 
@@ -176,6 +179,8 @@ def _checked(key: str, value: Any) -> Any:
     kind = type(DEFAULTS[key])
     try:
         converted = _convert(value, kind)
+    except UserError:
+        raise
     except (ValueError, TypeError, KeyError) as error:
         raise UserError(f"{key} takes {_KINDS.get(kind, 'text')}, not {value!r}.") from error
     _, _, choices, low, high = SETTINGS[key]
@@ -199,6 +204,10 @@ def _convert(value: Any, kind: type) -> Any:
         return tuple(float(part) for part in parts if str(part).strip())
     if kind is str and isinstance(value, list | tuple) and all(isinstance(v, str) for v in value):
         return ",".join(value)  # A list of columns.
-    if kind is str and not isinstance(value, str | Path):
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kind is str and callable(value):  # A loss, or a function of the user's.
+        return expressions.to_text(value)
+    if kind is str and not isinstance(value, str):
         raise TypeError
     return kind(str(value))

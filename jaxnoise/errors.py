@@ -2,6 +2,8 @@
 
 import importlib.util
 
+MEND = "Mend that, and the same command resumes."  # The remedy for a write that failed.
+
 
 class UserError(ValueError):
     """A problem that the user can mend. Its message names the cause and the remedy."""

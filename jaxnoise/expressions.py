@@ -1,6 +1,8 @@
 """Reads settings that are Python expressions, such as `5*nce()+vce(a=0.4)`, without `eval`."""
 
 import ast
+import contextlib
+import dataclasses
 import difflib
 import functools
 import inspect
@@ -12,6 +14,9 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
+from jaxnoise import losses
 from jaxnoise.errors import UserError
 
 MAX_LENGTH = 100_000
@@ -60,6 +65,63 @@ def functions(module: ModuleType) -> Names:
     """Returns a module's public functions by name."""
     members = {name: getattr(module, name) for name in module.__all__}
     return {name: member for name, member in members.items() if not inspect.isclass(member)}
+
+
+def to_text(value: Any) -> str:
+    """Returns the expression for a loss or a function, which `evaluate` reads back exactly.
+
+    >>> to_text(2 * losses.vce(a=1 / 3) + losses.additive(np.sqrt))
+    '2*vce(a=0.3333333333333333)+additive(f=numpy.sqrt)'
+    """
+    if isinstance(value, losses.Loss):
+        return _loss_to_text(value)
+    if callable(value):
+        return _dotted_name(value)
+    if hasattr(value, "__array__"):
+        return repr(np.asarray(value).tolist())
+    return repr(value)
+
+
+def _loss_to_text(loss: Any) -> str:
+    """Returns the most familiar spelling that gives this loss again. `repr` rounds numbers."""
+
+    def gives_it(text: str) -> bool:
+        with contextlib.suppress(UserError):
+            return bool(1 * evaluate(text, functions(losses)) == 1 * loss)
+        return False
+
+    if gives_it(repr(loss)):
+        return repr(loss)
+    if isinstance(loss, type(1 * loss)):  # A weighted sum.
+        weights = (to_text(weight).removesuffix(".0") for weight in loss.weights)
+        terms = zip(weights, map(to_text, loss.losses), strict=True)
+        return "+".join(f"{weight}*{term}".removeprefix("1*") for weight, term in terms)
+    fields = {field.name: getattr(loss, field.name) for field in dataclasses.fields(loss)}
+    by_position = ", ".join(map(to_text, fields.values()))
+    by_name = ", ".join(f"{name}={to_text(value)}" for name, value in fields.items())
+    constructor = repr(loss).partition("(")[0]
+    for text in (f"{constructor}({by_name})", f"{constructor}({by_position})"):
+        if gives_it(text):
+            return text
+    # A class, unlike a constructor, takes its arrays as they are.
+    for name, value in fields.items():
+        if np.ndim(value) and hasattr(value, "dtype"):
+            array = f"numpy.array({to_text(value)}, {value.dtype.name!r})"
+            by_name = by_name.replace(f"{name}={to_text(value)}", f"{name}={array}")
+    if gives_it(text := f"{_dotted_name(type(loss))}({by_name})"):
+        return text
+    raise UserError(f"{loss!r} cannot be saved as text. Name a function that returns it.")
+
+
+def _dotted_name(function: Any) -> str:
+    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
+    with contextlib.suppress(ImportError, AttributeError, ValueError):
+        if pkgutil.resolve_name(f"{module}.{name}") is function:
+            return f"{module}.{name}"
+    raise UserError(
+        f"A run saves its functions by name, and {name or function!r} has none to be found by. "
+        "Define it with def or class at the top level of a module, script or notebook."
+    )
 
 
 def _parse(text: str) -> ast.expr:

@@ -35,11 +35,14 @@ def write_atomically(file: epath.Path, content: bytes | str) -> None:
         return
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = Path(file).with_name(f".{file.name}.draft")
-    with draft.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(file)
+    try:
+        with draft.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)  # On a full disk, it would hold the last of the space.
 
 
 @contextlib.contextmanager

@@ -84,13 +84,23 @@ def broadcast(value: np.generic) -> np.generic:
     return multihost_utils.process_allgather(value)[0] if jax.process_count() > 1 else value
 
 
-def fetch(tree: Tree) -> Tree:
-    """Returns whole NumPy arrays in every process; every process must call it."""
+def fetch(tree: Tree, *, everywhere: bool = True) -> Tree:
+    """Returns whole NumPy arrays; every process must call it.
 
-    def whole(array: jax.Array) -> jax.Array:
-        return array if array.is_fully_addressable or array.is_fully_replicated else _gather(array)
+    Sharded arrays are gathered one at a time, so that a device never holds more than one whole.
 
-    return jax.device_get(jax.tree.map(whole, tree))
+    Args:
+      tree: Arrays on the devices.
+      everywhere: If false, only the first process gets the arrays, and the others None for each.
+    """
+    wanted = everywhere or jax.process_index() == 0
+
+    def whole(array: jax.Array) -> np.ndarray | None:
+        if not (array.is_fully_addressable or array.is_fully_replicated):
+            array = _gather(array).block_until_ready()
+        return np.asarray(array) if wanted else None
+
+    return jax.tree.map(whole, tree)
 
 
 @functools.partial(jax.jit, out_shardings=PartitionSpec())

@@ -1,14 +1,22 @@
 """Process-wide settings for the command lines. Importing this module changes nothing."""
 
+import contextlib
 import ctypes
+import glob
 import importlib.util
 import os
 import platform
+import re
+import threading
+import warnings
 from pathlib import Path
+from typing import Any
 
 import jax
+import tqdm
 
 _CACHE_BYTES = 2**30
+_CACHE_WARNING = "Error (?:reading|writing) persistent compilation cache entry for '(.+?)':"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
 
@@ -18,6 +26,9 @@ def configure() -> None:
     Call it before the first JAX computation. The command lines do; a script or notebook may.
     """
     _cache_compiled_code()
+    _heal_cache()
+    # tqdm's own lock is a semaphore, and Python warns of a leak if a signal ends its process.
+    tqdm.tqdm.set_lock(threading.RLock())
     if _on_cpu():
         keep_freed_memory()
         _add_xla_flag("xla_cpu_prefer_vector_width", "512")  # A preference: AVX2 stays at 256.
@@ -65,6 +76,10 @@ def _cache_compiled_code() -> None:
         or not values["jax_enable_compilation_cache"]
     ):
         return
+    # Only the first process writes the cache. If the others cannot see it, as where each machine
+    # has its own home, they wait for it to take part in tuning what it has already compiled.
+    if os.environ.get("JAXNOISE_CLUSTER") or jax.distributed.is_initialized():
+        return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxnoise", "xla")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds code that we will run.
@@ -78,3 +93,26 @@ def _cache_compiled_code() -> None:
     for name, value in defaults.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def _heal_cache() -> None:
+    """Removes cache entries that JAX cannot use, so that it compiles and saves them again.
+
+    A full disk or a kill leaves half an entry. JAX never replaces one, and warns at each use.
+    """
+    show = warnings.showwarning
+
+    def heal_or_show(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        if not (match := re.match(_CACHE_WARNING, str(message))):
+            return show(message, *args, **kwargs)
+        folder = Path(jax.config.values["jax_compilation_cache_dir"])
+        if not folder.is_dir():  # In a bucket.
+            return show(message, *args, **kwargs)
+        # The warning names the function but not its entry, so its others go too.
+        with contextlib.suppress(OSError):
+            for file in folder.glob(f"{glob.escape(match[1])}-*"):
+                file.unlink(missing_ok=True)
+        return None
+
+    warnings.filterwarnings("always", _CACHE_WARNING)
+    warnings.showwarning = heal_or_show

@@ -3,7 +3,7 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from jaxnoise import command, mesh, reports, runtime
 from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.data.tables import Preprocessing
-from jaxnoise.errors import UserError
+from jaxnoise.errors import UserError, gist
 from jaxnoise.models import hub
 from jaxnoise.reports import metrics
 from jaxnoise.tasks import settings as shared
@@ -23,7 +23,7 @@ from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.classification.finished_run import FinishedRun
 from jaxnoise.tasks.language import build as language
 from jaxnoise.training import cluster, fingerprint, loop
-from jaxnoise.training.folder import FREE_KEYS, RunFolder
+from jaxnoise.training.folder import FREE_KEYS, UNFINISHED_SUMMARY, RunFolder
 from jaxnoise.training.progress import say
 from jaxnoise.training.task import Task
 
@@ -109,7 +109,8 @@ def _check_batch(batch_size: int, microbatches: int) -> None:
     if batch_size % parts:
         raise UserError(
             f"A batch of {batch_size} does not split over {mesh.size()} devices and {microbatches} "
-            f"microbatches. Use --config.batch_size={math.ceil(batch_size / parts) * parts}."
+            f"microbatches. Use --config.batch_size={math.ceil(batch_size / parts) * parts} in a "
+            "new run; resume an old one on a number of devices that fits."
         )
 
 
@@ -124,11 +125,27 @@ def _fit(task: Task, config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
         folder.write(name, content)
     if config.report and jax.process_index() == 0:
         folder.write("report.html", reports.run_page(folder, summary))
-    folder.write_json("summary.json", summary)
-    mesh.barrier()
     for line in results.lines:
         say(line)
+    if results.export:
+        folder.write_json(UNFINISHED_SUMMARY, summary)
+        _export(results.export, folder)
+    folder.write_json("summary.json", summary)
+    folder.remove(UNFINISHED_SUMMARY)
+    mesh.barrier()
     return summary
+
+
+def _export(export: Callable[[], Mapping[str, bytes]], folder: RunFolder) -> None:
+    try:
+        exported = export()
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        raise UserError(
+            f"Cannot export the model: {gist(error)}\nThe results are in {UNFINISHED_SUMMARY}. "
+            "Repeat the command with more memory, or with --config.language.export=false."
+        ) from error
+    for name, content in exported.items():
+        folder.write(name, content)
 
 
 def _headlines(summary: dict[str, Any], task: str) -> list[str]:

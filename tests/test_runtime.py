@@ -48,6 +48,19 @@ def test_a_second_start_reuses_compiled_code(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_damaged_cache_heals_in_silence(tmp_path):
+    probe(tmp_path)
+    for entry in (tmp_path / "jaxnoise/xla").glob("*-cache"):
+        entry.write_bytes(entry.read_bytes()[:50])
+    assert (probe(tmp_path)["hit"], probe(tmp_path)["hit"]) == (False, True)
+
+
+@pytest.mark.slow
+def test_a_cluster_has_no_cache_unless_it_is_given_one(tmp_path):
+    assert probe(tmp_path, JAXNOISE_CLUSTER="127.0.0.1:9")["cache"] is None
+
+
+@pytest.mark.slow
 def test_the_users_settings_win(tmp_path):
     flags, cache = "--xla_cpu_prefer_vector_width=128", str(tmp_path / "mine")
     found = probe(tmp_path, XLA_FLAGS=flags, JAX_COMPILATION_CACHE_DIR=cache, MALLOC_ARENA_MAX="4")

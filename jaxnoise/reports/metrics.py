@@ -11,6 +11,7 @@ _TITLES = {
     "validation_accuracy": "Accuracy on held-out given labels",
     "held_out_accuracy": "Held-out responses generated exactly",
     "train_loss": "Training loss",
+    "excess_loss": "Training loss above its least value",
     "memorized": "Wrong labels memorized",
     "fitted": "Right labels fitted",
     "noise_rate": "Wrong training labels",

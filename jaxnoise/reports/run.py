@@ -86,6 +86,8 @@ def _headlines(results: dict[str, Any], task: str) -> list[tuple[str, str]]:
 def _curves(history: charts.History, task: str, chosen: int | None) -> dict[str, bytes]:
     """Returns a chart by heading. Test metrics come first, and so keep one colour."""
     logged = {key for line in history for key in line}
+    if "excess_loss" in logged:  # The same curve, counted from 0.
+        logged.discard("train_loss")
     keys = sorted(logged, key=lambda key: (not key.startswith("test"), key))
     groups = {
         "Accuracy": [key for key in keys if key.endswith("_accuracy")],

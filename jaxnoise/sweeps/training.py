@@ -6,8 +6,6 @@ import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-import jax
-
 from jaxnoise import files
 from jaxnoise import train as trainer
 from jaxnoise.errors import StaleRun, UserError, gist
@@ -56,8 +54,7 @@ class SweepFolder:
         self.run_folder(run).write(_ERROR, f"{first_line}\n{details}")
 
     def forget_error(self, run: Run) -> None:
-        if jax.process_index() == 0 and self.error(run):
-            (self.run_folder(run).path / _ERROR).unlink()
+        self.run_folder(run).remove(_ERROR)
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:

@@ -14,6 +14,8 @@ from jaxnoise.training import loop
 from jaxnoise.training.optimizer import BUILT_IN, Optimizer, from_factory
 
 _DEFAULT_VALIDATION_SHARE = 0.1
+_PROBED_CLASSES = 16
+_CERTAIN_MARGINS = (60, 80)  # Logits this far ahead leave the others nothing, in float32.
 _USUAL_EPOCHS, _FEWEST_EPOCHS, _MOST_EPOCHS = 20, 6, 200
 _FEWEST_STEPS, _MOST_STEPS = 1000, 40_000
 
@@ -49,6 +51,20 @@ def build_loss(expression: str, frequencies: np.ndarray) -> losses.Loss:
             "your own must use jax.numpy."
         ) from error
     return loss
+
+
+def least_loss(loss: losses.Loss, num_classes: int) -> float | None:
+    """Returns the loss of a perfect prediction, unless it is unbounded or varies by class.
+
+    >>> round(least_loss(10 * losses.vce(a=4), 10), 3), least_loss(losses.unhinged(), 10)
+    (-16.094, None)
+    """
+    labels = np.arange(min(num_classes, _PROBED_CLASSES))
+    one_hot = (labels[:, None] == np.arange(num_classes)).astype(np.float32)
+    with jax.set_mesh(None):
+        values = np.array([loss(margin * one_hot, labels) for margin in _CERTAIN_MARGINS])
+    least = float(values[-1, 0])
+    return round(least, 6) if np.allclose(values, least, atol=1e-5) else None
 
 
 def validation_share(config: ConfigDict, has_tests: bool) -> float:

@@ -1,7 +1,13 @@
 """Orbax checkpoints that are verified when they are read."""
 
 import contextlib
+import io
+import json
 import logging
+import os
+import re
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,8 +17,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jax.experimental import multihost_utils
 
-from jaxnoise.errors import UserError, gist
+from jaxnoise.errors import MEND, UserError, gist
 from jaxnoise.mesh import Tree, barrier
+
+_ABANDON_SECONDS = 10
+_SETTLE_SECONDS = 0.5  # For TensorStore's writes in flight, which nothing can wait for.
 
 
 class Checkpoints:
@@ -26,7 +35,11 @@ class Checkpoints:
             enable_async_checkpointing=False,
         )
         self.directory = directory
-        self._manager = ocp.CheckpointManager(directory, options=options)
+        try:
+            with _quiet():
+                self._manager = ocp.CheckpointManager(directory, options=options)
+        except OSError as error:
+            raise UserError(f"Cannot use {directory}: {gist(error)}. {MEND}") from error
 
     def __enter__(self) -> "Checkpoints":
         return self
@@ -34,17 +47,32 @@ class Checkpoints:
     def __exit__(self, *_: object) -> None:
         self._manager.close()
 
-    def save(self, step: int, tree: dict[str, Tree]) -> None:
-        """Saves named pytrees. An older checkpoint is removed only once this one is whole."""
-        items = {name: ocp.args.StandardSave(part) for name, part in _filled(tree).items()}
+    def save(self, step: int, tree: dict[str, Tree], history: list[dict[str, Any]]) -> None:
+        """Saves named pytrees and the metrics so far. An older checkpoint goes only after that."""
+        items: dict[str, Any] = {
+            name: ocp.args.StandardSave(part) for name, part in _filled(tree).items()
+        }
         sums = {name: checksum(part) for name, part in _filled(tree).items()}
+        items |= {
+            "sums": ocp.args.JsonSave(sums),
+            "history": ocp.args.JsonSave({"epochs": history}),
+        }
+        with _quiet():
+            try:
+                self._manager.save(step, args=ocp.args.Composite(**items))
+            except (OSError, ValueError) as error:
+                self._abandon(step)
+                raise UserError(
+                    f"Cannot save step {step} in {self.directory}: {_cause(error)}. Earlier "
+                    f"checkpoints are intact. {MEND}"
+                ) from error
+
+    def history(self, step: int) -> list[dict[str, Any]] | None:
+        """Returns the metrics saved with a step, or None where format 1 or damage leaves none."""
         try:
-            self._manager.save(step, args=ocp.args.Composite(**items, sums=ocp.args.JsonSave(sums)))
-        except (OSError, ValueError) as error:
-            raise UserError(
-                f"Cannot save step {step} in {self.directory}: {gist(error)}\n"
-                "Earlier checkpoints are intact. Free some space there, then resume."
-            ) from error
+            return json.loads((self.directory / f"{step}/history/metadata").read_text())["epochs"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
     def restore(self, like: dict[str, Tree], say: Callable[[str], None]) -> dict[str, Tree] | None:
         """Returns the newest sound checkpoint, sharded as `like` is, or None if there is none."""
@@ -63,7 +91,7 @@ class Checkpoints:
         if damaged:
             raise UserError(
                 f"No checkpoint in {self.directory} can be read: {damaged[max(damaged)]}\n"
-                "Restore that folder from a copy, or delete it to start again."
+                "Restore that folder from a copy, or train again with another --workdir."
             )
         return None
 
@@ -76,6 +104,18 @@ class Checkpoints:
             raise ValueError("its checksum does not match")
         return {name: saved[name] for name in like}
 
+    def _abandon(self, step: int) -> None:
+        """Waits for a failed save's other threads, which fail in turn, and frees its space."""
+        deadline = time.monotonic() + _ABANDON_SECONDS
+        for thread in threading.enumerate():
+            if type(thread).__module__.startswith("orbax."):
+                # Their own `join` raises the error again.
+                threading.Thread.join(thread, max(deadline - time.monotonic(), 0))
+        time.sleep(_SETTLE_SECONDS)
+        with contextlib.suppress(OSError):
+            for draft in self.directory.glob(f"{step}.*"):
+                draft.rmtree()
+
     def _set_aside(self, step: int) -> None:
         """Frees the step's name, since Orbax does not save over it."""
         barrier()
@@ -85,6 +125,12 @@ class Checkpoints:
             (self.directory / str(step)).rename(target)
         barrier()
         self._manager.reload()
+
+
+def _cause(error: Exception) -> str:
+    """TensorStore gives the operating system's reason last, after several long paths."""
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(code[1])) if code else gist(error)
 
 
 def _filled(tree: dict[str, Tree]) -> dict[str, Tree]:
@@ -110,10 +156,11 @@ def checksum(tree: Tree) -> int:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Orbax logs pages about a damaged checkpoint; the caller reports it in a line."""
+    """Orbax logs pages about a damaged checkpoint or a full disk; the caller says it in a line."""
     logger = logging.getLogger("absl")
     was, logger.disabled = logger.disabled, True
     try:
-        yield
+        with contextlib.redirect_stderr(io.StringIO()):  # TensorStore prints tracebacks itself.
+            yield
     finally:
         logger.disabled = was

@@ -51,7 +51,7 @@ def _explicit(address: str) -> dict[str, Any]:
 def _slurm_gpus() -> list[int] | None:
     """Shares a node's GPUs among its tasks. JAX gives each task one, and leaves the rest idle."""
     env = os.environ
-    visible = env.get("CUDA_VISIBLE_DEVICES")
+    visible = env.get("CUDA_VISIBLE_DEVICES") or env.get("ROCR_VISIBLE_DEVICES")  # NVIDIA or AMD.
     if not visible or "SLURM_LOCALID" not in env or "JAX_LOCAL_DEVICE_IDS" in env:
         return None
     gpus = list(range(len(visible.split(","))))

@@ -11,16 +11,18 @@ from etils import epath
 
 from jaxnoise import __version__, files
 from jaxnoise import config as configs
-from jaxnoise.errors import StaleRun, UserError
+from jaxnoise.errors import MEND, StaleRun, UserError
 from jaxnoise.mesh import barrier
 from jaxnoise.training.fingerprint import Fingerprint, changes
 
 FORMAT_VERSION = 1
+UNFINISHED_SUMMARY = "summary.partial.json"  # The results, until the model is exported too.
 
 # Settings that do not change the result, and so may differ when a run resumes.
 FREE_KEYS = {"name", "note", "checkpoint_minutes", "shard_parameters", "report"}
 # A folder that has any of these but no config.json is someone's own, and a run would write over it.
 _OWN_FILES = (
+    UNFINISHED_SUMMARY,
     *("checkpoints", "auto", "model", "metrics.jsonl", "summary.json", "report.html", "audit.json"),
     *("label_issues.csv", "model.json", "preprocessing.json", "generations.jsonl"),
     *("evidence.npz", "predictions.npz", "row_checksums.bin", "row_checksums.npz"),
@@ -64,18 +66,24 @@ class RunFolder:
         return record.get("fingerprint") or {k: str(v) for k, v in old.items() if v is not None}
 
     def metrics(self) -> list[dict[str, Any]]:
-        return self._read("metrics.jsonl", lambda text: [*map(json.loads, text.splitlines())]) or []
+        """Returns the lines of `metrics.jsonl`."""
+        remedy = "delete it, which loses only the curves of a finished run"
+        return self._read("metrics.jsonl", str.splitlines, remedy)
 
     def summary(self) -> dict[str, Any] | None:
         """Returns `summary.json`, which only a finished run has."""
-        return self._read("summary.json", json.loads)
+        remedy = "delete it and repeat the run's command, which replaces its other results too"
+        return next(iter(self._read("summary.json", lambda text: [text], remedy)), None)
 
-    def _read(self, name: str, parse: Callable[[str], Any]) -> Any:
+    def _read(self, name: str, split: Callable[[str], list[str]], remedy: str) -> list[Any]:
+        """Returns the JSON objects in a file, or none if there is no such file."""
         file = self.path / name
+        if not file.exists():
+            return []
         try:
-            return parse(file.read_text()) if file.exists() else None
-        except ValueError as error:
-            raise UserError(f"{file} is damaged. Restore it from a copy, or delete it.") from error
+            return [{**json.loads(part)} for part in split(file.read_text())]
+        except (ValueError, TypeError) as error:
+            raise UserError(f"{file} is damaged. Restore it from a copy, or {remedy}.") from error
 
     def write(self, name: str, content: bytes | str) -> None:
         """Replaces a file in one step."""
@@ -85,7 +93,11 @@ class RunFolder:
         try:
             files.write_atomically(file, content)
         except OSError as error:
-            raise UserError(f"Cannot write {file}: {error}. Mend that, then resume.") from error
+            raise UserError(f"Cannot write {file}: {error}. {MEND}") from error
+
+    def remove(self, name: str) -> None:
+        if jax.process_index() == 0:
+            (self.path / name).unlink(missing_ok=True)
 
     def write_json(self, name: str, value: dict[str, Any]) -> None:
         self.write(name, json.dumps(value, indent=2) + "\n")
@@ -98,6 +110,8 @@ class RunFolder:
         if not any((self.path / name).exists() for name in ("config.json", *_OWN_FILES)):
             return
         saved = self.settings()
+        if not configs.resolve(config).language.export:  # The way out where the export fails.
+            saved["language.export"] = False
         differences = [
             f"{key} ({saved[key]!r} there, {value!r} here)"
             for key, value in configs.flatten(config).items()

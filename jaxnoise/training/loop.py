@@ -126,14 +126,24 @@ class _Loop:
                 objective={name: restored[name] for name in self.state.objective},
             )
             self.step = int(self.state.step)
-            self.history = self.folder.metrics()[: self.step // self.steps_per_epoch]
-            if len(self.history) < self.step // self.steps_per_epoch:
-                raise UserError(
-                    f"{self.folder.path}/metrics.jsonl has lost lines. Restore it from a copy, "
-                    "or give another --workdir."
-                )
+            self.history = self._saved_history()
+            self.folder.write_metrics(self.history)
             say(f"Resuming at step {self.step:,}.")
         mesh.barrier()
+
+    def _saved_history(self) -> History:
+        """Returns the finished epochs' metrics. Format 1 has them in metrics.jsonl alone."""
+        epochs = self.step // self.steps_per_epoch
+        with contextlib.suppress(UserError):
+            history = self.checkpoints.history(self.step) or self.folder.metrics()
+            if len(history) >= epochs:
+                return history[:epochs]
+        if not epochs:
+            return []
+        raise UserError(
+            f"{self.folder.path}/metrics.jsonl has lost lines. Restore it from a copy, "
+            "or give another --workdir."
+        )
 
     def run(self, patience: int) -> None:
         if self._done(patience):
@@ -199,7 +209,7 @@ class _Loop:
         if action == Action.CONTINUE:
             return
         action = max(action, self._read_last_step())
-        self.checkpoints.save(self.step, self._items())
+        self.checkpoints.save(self.step, self._items(), self.history)
         self.signals.saved()
         if action == Action.STOP:
             self._stop()
@@ -220,6 +230,9 @@ class _Loop:
             },
             "examples_per_second": examples_per_second,
         }
+        # A run that began without this metric goes on without it, so that its lines are alike.
+        if self.task.least_loss and (not self.history or "excess_loss" in self.history[0]):
+            metrics["excess_loss"] = metrics["train_loss"] - self.task.least_loss
         self.history.append(metrics)
         self.folder.write_metrics(self.history)
         if self.best is not None and _best(self.history) is metrics:

@@ -1,13 +1,18 @@
 """What a run shows while it trains: a bar on a terminal, lines in a log, TensorBoard scalars."""
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterable
 from typing import Any
 
 import jax
 import tqdm
-from tensorboardX import SummaryWriter
+from tensorboardX import record_writer, summary
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+from jaxnoise.command import Output
+from jaxnoise.errors import gist
 from jaxnoise.training.folder import RunFolder
 
 _LEAST_GAP, _MOST_GAP = 1, 60  # Seconds between lines in a log.
@@ -17,20 +22,57 @@ _LEAST_STEPS = 100  # An epoch of this many steps gets its line however fast it 
 def say(line: str) -> None:
     """Prints a line once, however many processes there are."""
     if jax.process_index() == 0:
-        tqdm.tqdm.write(line)
-        sys.stdout.flush()
+        with tqdm.tqdm.external_write_mode():
+            Output(sys.stdout).write(line + "\n")
+
+
+class Board:
+    """Writes scalars for TensorBoard, and gives up with one line if it cannot.
+
+    tensorboardX's `SummaryWriter` writes in a thread, and blocks for ever once that has failed.
+    """
+
+    def __init__(self, directory: str, first_epoch: int) -> None:
+        self._directory = directory
+        self._writer: Any = None
+        self._active = jax.process_index() == 0
+        # This hides the epochs that a crashed run had logged past its checkpoint.
+        start = Event(step=first_epoch, session_log=SessionLog(status=SessionLog.START))
+        self._write([Event(file_version="brain.Event:2"), start])
+
+    def add(self, metrics: dict[str, Any]) -> None:
+        scalars = (summary.scalar(name, value) for name, value in metrics.items())
+        self._write(Event(step=metrics["epoch"], summary=scalar) for scalar in scalars)
+
+    def close(self) -> None:
+        if self._writer is not None:
+            with contextlib.suppress(Exception):  # Only a write that was reported can be left.
+                self._writer.close()
+
+    def _write(self, events: Iterable[Event]) -> None:
+        if not self._active:
+            return
+        try:
+            if self._writer is None:
+                record_writer.directory_check(self._directory)
+                name = f"events.out.tfevents.{time.time():.6f}"  # Files are read in this order.
+                self._writer = record_writer.RecordWriter(f"{self._directory}/{name}")
+            for event in events:
+                event.wall_time = time.time()
+                self._writer.write(event.SerializeToString())
+            self._writer.flush()
+        except Exception as error:  # A bucket's client has errors of its own.
+            self._active = False
+            say(f"Going on without TensorBoard, whose log cannot be written: {gist(error)}")
 
 
 class Progress:
     """Reports steps and epochs. `epoch` is the number that had finished before this start."""
 
     def __init__(self, folder: RunFolder, step: int, steps: int, epoch: int) -> None:
-        first = jax.process_index() == 0
-        self._terminal = first and sys.stderr.isatty()
+        self._terminal = jax.process_index() == 0 and sys.stderr.isatty()
         self._bar = tqdm.tqdm(initial=step, total=steps, unit="step", disable=not self._terminal)
-        # purge_step hides the epochs that a crashed run had logged past its checkpoint.
-        board = str(folder.path / "tensorboard")
-        self._board = SummaryWriter(board, purge_step=epoch + 1, write_to_disk=first)
+        self._board = Board(str(folder.path / "tensorboard"), epoch + 1)
         self._first_step, self._steps = step, steps
         self._started = self._last_line = time.monotonic()
 
@@ -49,9 +91,9 @@ class Progress:
             self._log(f"step {step:,} of {self._steps:,}", step)
 
     def epoch(self, metrics: dict[str, Any], step: int) -> None:
-        for name, value in metrics.items():
-            self._board.add_scalar(name, value, metrics["epoch"])
-        names = [name for name in metrics if name.startswith(("train_loss", "validation", "test"))]
+        self._board.add(metrics)
+        loss = "excess_loss" if "excess_loss" in metrics else "train_loss"
+        names = [loss, *(name for name in metrics if name.startswith(("validation", "test")))]
         text = "  ".join(f"{name} {metrics[name]:.4f}" for name in names)
         self._bar.set_description_str(f"epoch {metrics['epoch']}  {text}", refresh=False)
         long = step >= _LEAST_STEPS * metrics["epoch"]

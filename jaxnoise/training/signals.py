@@ -4,6 +4,7 @@ import contextlib
 import enum
 import os
 import signal
+import sys
 import threading
 import time
 from typing import Any
@@ -12,7 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxnoise import mesh
+from jaxnoise import command, mesh
+from jaxnoise.errors import Interrupted
 
 
 class Action(enum.IntEnum):
@@ -24,23 +26,31 @@ class Action(enum.IntEnum):
 
 
 class Signals:
-    """While entered, turns SIGTERM and Ctrl-C into a request to stop. A second Ctrl-C aborts."""
+    """While entered, turns SIGTERM, a hang-up and Ctrl-C into a request to stop.
+
+    A second Ctrl-C does what it would have done outside.
+    """
 
     def __init__(self, minutes_between_saves: float) -> None:
         self._interval = 60 * minutes_between_saves
         self._stop = False
-        self._handlers: dict[signal.Signals, Any] = {}
+        self._handlers: dict[int, Any] = {}
         self.saved()
 
     def __enter__(self) -> "Signals":
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                self._handlers[number] = signal.signal(number, self._receive)
+            numbers = [signal.SIGTERM, signal.SIGINT]
+            if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+                numbers.append(signal.SIGHUP)  # `nohup` ignores it, and means the run to go on.
+            for number in numbers:
+                self._handlers[number] = signal.signal(number, self._receive) or signal.SIG_DFL
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: object, *_: object) -> None:
         for number, handler in self._handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            signal.signal(number, handler)
+        if self._stop and error_type is None:  # It came after the last poll.
+            raise Interrupted("Stopped. Run the same command again to resume.")
 
     def saved(self) -> None:
         """Restarts the clock."""
@@ -56,9 +66,10 @@ class Signals:
         return jnp.max(mesh.shard_batch(votes))
 
     def _receive(self, number: int, _: object) -> None:
-        if self._stop and number == signal.SIGINT:
-            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            signal.signal(number, self._handlers[number])
         self._stop = True
         # A step can take minutes. `print` is not safe in a handler, and the reader may have gone.
         with contextlib.suppress(OSError):
-            os.write(2, b"\nSaving and stopping within two steps.\n")
+            if command.has_room(sys.__stderr__):
+                os.write(2, b"\nSaving and stopping within two steps.\n")

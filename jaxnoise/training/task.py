@@ -1,7 +1,7 @@
 """What the one step and the one loop need from a task."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -63,11 +63,14 @@ class Results:
       summary: Entries of `summary.json`.
       files: Contents by path within the folder.
       lines: What the run prints last.
+      export: Gives more files, in the first process. It may need much memory, so it is called
+        only when the rest is written.
     """
 
     summary: dict[str, Any]
     files: Mapping[str, bytes | str]
     lines: list[str]
+    export: Callable[[], Mapping[str, bytes]] | None = None
 
 
 class Task(Protocol):
@@ -91,6 +94,10 @@ class Task(Protocol):
     @property
     def fingerprint(self) -> dict[str, str]:
         """Its parts of the run's fingerprint: `data` as it is learnt, and `source` as read."""
+
+    @property
+    def least_loss(self) -> float | None:
+        """What the loss would be if the model repeated every label with certainty, if known."""
 
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         """Yields this process's share of an epoch's batches, from its step `start` on."""

@@ -34,13 +34,14 @@ def test_without_the_setting_nothing_is_probed(connect):
         (4, "3", 3, [0]),
     ],
 )
-def test_slurm_tasks_use_every_gpu(connect, tasks, visible, local_id, expected):
+@pytest.mark.parametrize("variable", ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+def test_slurm_tasks_use_every_gpu(connect, variable, tasks, visible, local_id, expected):
     (options,) = connect(
         JAXNOISE_CLUSTER="auto",
         SLURM_NTASKS=str(2 * tasks),
         SLURM_STEP_NUM_NODES="2",
         SLURM_LOCALID=str(local_id),
-        CUDA_VISIBLE_DEVICES=visible,
+        **{variable: visible},
     )
     assert options["local_device_ids"] == expected
 

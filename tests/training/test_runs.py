@@ -60,6 +60,12 @@ def test_the_run_folder(undisturbed):
     assert list((undisturbed / "tensorboard").iterdir())
 
 
+def test_a_loss_that_is_negative_is_also_counted_from_its_least_value(undisturbed):
+    for line in RunFolder(undisturbed).metrics():
+        assert line["train_loss"] < 0 < line["excess_loss"]
+        assert line["excess_loss"] == pytest.approx(line["train_loss"] + 10 * np.log(5), abs=1e-4)
+
+
 def test_every_test_example_counts_once(blobs):
     with jax.set_mesh(mesh.create()):
         task, _ = classification.build(config.resolve(blobs), sources.load)
@@ -97,10 +103,14 @@ def test_microbatches_and_host_batches_change_nothing(blobs, undisturbed, tmp_pa
     chex.assert_trees_all_close(weights(tmp_path), weights(undisturbed), atol=1e-5)
 
 
-@pytest.mark.parametrize(("number", "step"), [(signal.SIGTERM, 9), (signal.SIGINT, 7)])
+@pytest.mark.parametrize(
+    ("number", "step"), [(signal.SIGTERM, 9), (signal.SIGINT, 7), (signal.SIGHUP, 9)]
+)
 def test_a_signal_saves_and_the_run_resumes_exactly(
     number, step, blobs, undisturbed, tmp_path, at_step, capfd
 ):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip("this process was started with that signal ignored")
     at_step(step, send(number))
     with pytest.raises(Interrupted, match="same command"):
         train(blobs, tmp_path)
@@ -134,11 +144,11 @@ def test_a_terminal_gets_a_bar_with_the_time_left(blobs, tmp_path, capsys, monke
     train(blobs, tmp_path)
     printed = capsys.readouterr()
     assert re.search(r"epoch 3 .* 21/21 \[.*<00:00", printed.err)
-    assert "train_loss" not in printed.out
+    assert "excess_loss" not in printed.out
 
 
 def test_the_time_left_leaves_out_compiling(tmp_path, capsys, monkeypatch):
-    clock = types.SimpleNamespace(monotonic=lambda: 0)
+    clock = types.SimpleNamespace(monotonic=lambda: 0, time=lambda: 0)
     monkeypatch.setattr(progress, "time", clock)
     with progress.Progress(RunFolder(tmp_path), 0, 200, 0) as shown:
         for step in range(1, 101):
@@ -177,7 +187,7 @@ def test_a_failed_final_save_fails_the_run_and_keeps_the_one_before(
         patch.setattr(ocp.JsonCheckpointHandler, "async_save", full)
         with pytest.raises(UserError, match="No space left"):
             train(blobs, tmp_path)
-    assert steps(tmp_path) == [10]
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["10"]
     assert RunFolder(tmp_path).summary() is None
     assert train(blobs, tmp_path)["epoch"] == 3
 

@@ -77,7 +77,7 @@ def load(
 
 
 def export(model: Decoder, folder: str | Path, chat: Chat | None = None) -> dict[str, bytes]:
-    """Returns the files of a model folder by name. Every process must call it.
+    """Returns the files of a model folder by name. Every process calls it; the first gets them.
 
     Adapters are merged into the weights, which are float32: bfloat16 would round away much of a
     small update.
@@ -90,7 +90,9 @@ def export(model: Decoder, folder: str | Path, chat: Chat | None = None) -> dict
     """
     import safetensors.numpy
 
-    state = mesh.fetch(nnx.to_pure_dict(nnx.state(model)))
+    state = mesh.fetch(nnx.to_pure_dict(nnx.state(model)), everywhere=False)
+    if jax.process_index() != 0:
+        return {}
     stacked = {f"{name}.weight": scale for name, scale in state["layers"]["norms"].items()}
     for name, parts in state["layers"]["projections"].items():
         if scale := model.layers.projections[name].lora_scale:

@@ -18,6 +18,7 @@ from jaxnoise.data.dataset import Dataset
 from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
 from jaxnoise.methods import Method
+from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import results
 from jaxnoise.tasks.classification.classifier import Standardized
 from jaxnoise.tasks.classification.inputs import InputPipeline
@@ -100,6 +101,12 @@ class Classification:
             elif split.names is not None and dataset.digest is None:  # Pictures, by their paths.
                 parts.append(np.frombuffer(os.fsencode("\0".join(split.names)), np.uint8))
         return {"data": batching.fingerprint(*parts), **fingerprint.of_dataset(dataset)}
+
+    @functools.cached_property
+    def least_loss(self) -> float | None:
+        if type(self.method) is not Method:  # Any other adds terms or weights of its own.
+            return None
+        return settings.least_loss(self.method.loss, self.dataset.num_classes)
 
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         order = self.train_rows[batching.shuffled(self.size, self.seed, epoch)]

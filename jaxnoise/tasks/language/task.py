@@ -15,6 +15,7 @@ from jaxnoise import losses, mesh
 from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Adapter, Decoder
 from jaxnoise.models.language.packing import Packed
+from jaxnoise.tasks import settings
 from jaxnoise.tasks.language.batches import IGNORED, PackedLoader
 from jaxnoise.tasks.language.evaluation import Evaluator
 from jaxnoise.training.task import Arrays, Results, StepInfo
@@ -90,6 +91,10 @@ class FineTuning:
     def fingerprint(self) -> dict[str, str]:
         return {"data": self.train.sequences.fingerprint, "source": self.corpus_digest}
 
+    @functools.cached_property
+    def least_loss(self) -> float | None:
+        return settings.least_loss(self.objective.loss, len(self.model.head))
+
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         return self.train.batches(epoch, start)
 
@@ -119,10 +124,14 @@ class FineTuning:
 
     def finish(self, model: Decoder, state: Tree) -> Results:
         tested = self.evaluator.evaluate(model)
-        files = dict(tested.files)
-        if self.export:
-            files |= {f"model/{name}": content for name, content in self.export(model).items()}
-        return Results(self.facts | tested.summary, files, tested.lines)
+        export = self.export and functools.partial(_in_model_folder, self.export, model)
+        return Results(self.facts | tested.summary, tested.files, tested.lines, export)
+
+
+def _in_model_folder(
+    export: Callable[[Decoder], dict[str, bytes]], model: Decoder
+) -> dict[str, bytes]:
+    return {f"model/{name}": content for name, content in export(model).items()}
 
 
 class _IsWrong(losses.Loss):
