@@ -16,7 +16,7 @@ count=$1
 shift
 
 pids=()
-trap 'kill -TERM "${pids[@]}" 2>/dev/null || true' TERM INT
+trap 'kill -TERM "${pids[@]}" 2>/dev/null || true' TERM INT HUP
 for ((id = 0; id < count; id++)); do
   command=(env "JAXNOISE_CLUSTER=127.0.0.1:${PORT:-23456}" "JAXNOISE_PROCESSES=$count" "JAXNOISE_PROCESS_ID=$id")
   if [[ -n ${GPUS_PER_PROCESS-} ]]; then

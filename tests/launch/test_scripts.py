@@ -1,6 +1,7 @@
 """The launch scripts, against stand-ins that record their arguments."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -30,7 +31,12 @@ def answer(file):
 """
 STAND_INS = {
     "gcloud": """
-if args[3] == "list":
+if args[3] in os.environ.get("FAILING", "").split():
+    sys.exit(1)
+elif args[3] == "scp" and args[5].endswith("token"):
+    assert os.stat(args[4]).st_mode & 0o077 == 0
+    open(home + "/" + args[5].partition(":")[2], "w").write(open(args[4]).read())
+elif args[3] == "list":
     print(answer("/states"))
 elif args[3] == "ssh" and "jaxnoise.train" in (command := args[args.index("--command") + 1]):
     sys.exit(subprocess.call(["bash", "-c", command], cwd=home))
@@ -96,9 +102,21 @@ def test_local_processes_get_their_ids_and_gpus_and_a_failure_shows(launch):
     assert done.returncode == 3
 
 
-@pytest.mark.parametrize(("code", "requeued"), [(75, True), (143, True), (1, False)])
-def test_slurm_queues_again_only_after_a_signal(launch, code, requeued):
-    done, calls = launch("slurm.sh", *AWKWARD, exits=str(code), SLURM_JOB_ID="12")
+@pytest.mark.parametrize(
+    ("code", "restarts", "requeued"),
+    [
+        (75, "", True),
+        (75, "49", True),
+        (75, "50", False),
+        (143, "", True),
+        (143, "2", False),
+        (1, "", False),
+    ],
+)
+def test_slurm_queues_again_only_after_a_signal_and_not_for_ever(launch, code, restarts, requeued):
+    job = {"SLURM_JOB_ID": "12", "SLURM_RESTART_COUNT": restarts}
+    done, calls = launch("slurm.sh", *AWKWARD, exits=str(code), **job)
+    assert ("it again" in done.stderr) == (code != 1 and not requeued)
     assert done.returncode == code
     assert (calls[-1]["args"] == ["requeue", "12"]) == requeued
 
@@ -117,6 +135,52 @@ def test_a_pod_is_made_again_only_after_preemption(launch, states, exits, verbs,
     used = [call["args"][3] for call in calls if call["name"] == "gcloud"]
     assert [verb for verb in used if verb != "list"] == verbs.split()
     assert done.returncode == code
+
+
+@pytest.mark.parametrize(("failing", "states"), [("scp", ",READY"), ("create", ""), ("list", "")])
+def test_a_failed_set_up_ends_soon_with_a_way_to_delete_the_pod(launch, failing, states):
+    done, calls = launch("tpu_pod.sh", "keep", *AWKWARD, states=states, FAILING=failing)
+    assert [call["args"][3] for call in calls if call["name"] == "gcloud"].count(failing) == 2
+    assert done.returncode == 1
+    name, zone, script, verb = shlex.split(done.stderr.rpartition("deleted: ")[2])
+    assert (name, zone) == ("TPU_NAME=pod", "ZONE=zone")
+    assert launch(script, verb)[1][0]["args"][3:5] == ["delete", "pod"]
+
+
+def test_a_full_zone_is_waited_for_after_a_preemption(launch):
+    states = "READY,PREEMPTED,,,,,,,READY"
+    done, _ = launch("tpu_pod.sh", "keep", *AWKWARD, states=states, exits="255,0", FAILING="create")
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize("flags", [[], ["--dry-run"]])
+def test_the_hub_token_reaches_the_pod_and_no_log_or_command_line(launch, tmp_path, flags):
+    (tmp_path / "tmp").mkdir()
+    env = {"HF_TOKEN": "made-up-token", "SHELLOPTS": "xtrace", "TMPDIR": str(tmp_path / "tmp")}
+    done, calls = launch("tpu_pod.sh", *flags, "run", *AWKWARD, **env)
+    assert done.returncode == 0 and "+ tpu scp" in done.stderr
+    assert "made-up-token" not in done.stdout + done.stderr + json.dumps(calls)
+    assert "HF_TOKEN_PATH=.hf_token" in done.stdout + json.dumps(calls)
+    assert flags or (tmp_path / "jaxnoise/.hf_token").read_text() == "made-up-token"
+    assert not list((tmp_path / "tmp").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        ({}, "--version tpu-ubuntu2204-base"),
+        ({"ACCELERATOR": "v5litepod-16"}, "--version v2-alpha-tpuv5-lite "),
+        ({"ACCELERATOR": "v5p-32"}, "--version v2-alpha-tpuv5 "),
+        ({"ACCELERATOR": "v6e-16"}, "--version v2-alpha-tpuv6e "),
+        ({"ACCELERATOR": "v9-8"}, "Set RUNTIME"),
+        ({"ACCELERATOR": "v9-8", "RUNTIME": "mine"}, "--version mine"),
+        ({"AUTOCHECKPOINT": "1"}, "gcloud alpha compute .* --autocheckpoint-enabled"),
+    ],
+)
+def test_a_pod_gets_its_accelerators_image(launch, env, words):
+    done, _ = launch("tpu_pod.sh", "--dry-run", "create", **env)
+    assert re.search(words, done.stdout + done.stderr)
+    assert done.returncode == (2 if words == "Set RUNTIME" else 0)
 
 
 @pytest.mark.parametrize("verb", ["run", "keep"])
