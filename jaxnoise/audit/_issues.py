@@ -97,7 +97,7 @@ def find_issues(
     matrix = _learnt_matrix(noise, tally)
     p = unmixed(q, matrix)
     likelihoods = noise.likelihood(classes, labels[:, None]).astype(np.float32)
-    sharpness = fit_sharpness(p, likelihoods)
+    sharpness = fit_sharpness(p, likelihoods) if noise.informative else 1.0
 
     least = _noise.least_rate(labels, q, classes, num_classes) if noise.informative else 0.0
     predicted = _noise.most_likely(p, classes)

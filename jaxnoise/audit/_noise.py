@@ -83,7 +83,9 @@ def from_anchor_points(
     def leave_one_out(prior: float) -> float:
         return counts @ np.log((counts - 1 + prior * expected) / (totals[rows] - 1 + prior))
 
-    prior = float(max(_PRIOR_WEIGHTS, key=leave_one_out))
+    # Common classes decide that, so it is capped: a rare one's few anchors must still count.
+    allowed = _PRIOR_WEIGHTS[8 * num_classes >= _PRIOR_WEIGHTS]
+    prior = float(max(allowed, key=leave_one_out))
     informative = _beats_chance(labels, p, classes, num_classes)
     return NoiseEstimate(rate, pairs, counts, totals, prior, informative)
 
