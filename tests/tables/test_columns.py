@@ -130,6 +130,14 @@ def test_votes_beside_their_majority_are_a_leak(load, scale):
     assert role(dataset, "x") == role(dataset, "n") == "numbers"
 
 
+def test_one_count_of_votes_is_a_leak_if_it_decides_the_label(load):
+    _, counts = votes_for(KIND > 0, classes=2)
+    columns = {"x": BASE["x"], "yes_votes": counts[:, 1], "helpful_votes": GOLD}
+    dataset = load(columns | {"label": counts.argmax(1)})
+    assert role(dataset, "yes_votes") == "left out, giving the label away"
+    assert role(dataset, "helpful_votes") == "numbers"
+
+
 def test_voters_beside_their_majority_are_a_leak(load):
     choices, counts = votes_for(KIND > 0, voters=3, classes=2)
     voters = dict(zip("abc", choices, strict=True))

@@ -183,7 +183,7 @@ def _matching(cells: list[str], listed: str) -> set[str]:
     """Returns the cells that a list of labels names, in any of their spellings."""
     if not listed:
         return set()
-    matches = set()
+    matches: set[str] = set()
     groups = spellings.group(dict.fromkeys(cells, 2))
     find, typed = spellings.finder(list(groups)), list(groups.values())
     for label in [listed, *re.findall(r"\*,\*|[^,]+", listed)]:  # A label may have a comma.

@@ -21,6 +21,7 @@ _LABEL_NAME = re.compile(
     r"|^(gold|target|true|clean|correct|original|predicted)[\W_]?(class|category|standard|y)?$"
 )
 _OPINION_NAME = re.compile(r"(?<![a-z])(gold|true|orig|pred|rater|coder|judge|worker|expert)")
+_TALLY_NAME = re.compile(r"(?<![a-z])(votes|label|annotat|raters|agreement)")
 # Sharing such values with the label does not make a column a copy of it.
 _COMMON_VALUES = re.compile(r"[-+\d.,]+|.|yes|no|true|false")
 _NEARLY_ALWAYS = 0.98
@@ -129,6 +130,11 @@ def is_suspect(values: np.ndarray, labels: Labels) -> bool:
     return len(distinct) == num_classes and _errors_saved(codes, labels.ids, num_classes) > 0.5
 
 
+def is_named_like_a_tally(name: str) -> bool:
+    """Returns whether a name fits the one number that a label was cut from, as `yes_votes` does."""
+    return bool(_TALLY_NAME.search(canonical(name)))
+
+
 def varies_by_class(values: np.ndarray, class_ids: np.ndarray) -> bool:
     """Returns whether the classes' means differ by more than chance allows, at p = 0.001."""
     from scipy import special
@@ -186,4 +192,4 @@ def _errors_saved(codes: np.ndarray, class_ids: np.ndarray, num_classes: int) ->
     class_sizes = np.bincount(class_ids, minlength=num_classes)
     best = np.zeros(codes.max(initial=0) + 1)
     np.maximum.at(best, pair_values, pair_counts / class_sizes[pair_classes])
-    return float(best.sum() - 1) / max(np.count_nonzero(class_sizes) - 1, 1)
+    return float(best.sum() - 1) / max(int(np.count_nonzero(class_sizes)) - 1, 1)

@@ -242,4 +242,8 @@ def _find_leaks(
         recurs = len(values) <= len(cells) / 5
         if (role == NUMBER or recurs) and leaks.is_suspect(quantities.get(name, codes), labels):
             suspects.append(name)
-    return leaks.vote_counts(quantities, labels) or leaks.voters(opinions, labels), suspects
+    votes = leaks.vote_counts(quantities, labels) or leaks.voters(opinions, labels)
+    tallies = [
+        name for name in suspects if name in quantities and leaks.is_named_like_a_tally(name)
+    ]
+    return list(dict.fromkeys(votes + tallies)), suspects
