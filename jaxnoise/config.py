@@ -63,7 +63,8 @@ SETTINGS = {
         "auto", "Whether labels that differ in letter case are one", ("auto", "always", "never")
     ),
     "data.encoding": Setting("", "That of tables that are not in Unicode, such as cp1252"),
-    "data.text_model": Setting("", "A pretrained encoder for text columns"),
+    "data.text_model": Setting("", "A pretrained encoder for text: a name, a folder, auto or none"),
+    "data.image_model": Setting("", "One for pictures. Under loss=auto both are auto by default"),
     "data.train_size": Setting(0, "Train on a fixed sample of this many examples; 0 for all"),
     "data.validation_share": Setting(0.0, "The share of the training data to hold out", high=1),
     "data.augment": Setting("none", "Random changes to images, such as crop_flip"),
@@ -94,6 +95,7 @@ SETTINGS = {
     "optimizer.decay_rate": Setting(0.1, "What the step schedule multiplies the rate by"),
     "optimizer.decay_epochs": Setting(1, "How many epochs it waits in between", low=1),
     "optimizer.clip": Setting(5.0, "The largest global gradient norm; 0 does not clip"),
+    "optimizer.average": Setting(0.0, "Evaluate a moving average of this decay; 0 not", high=1),
     "optimizer.l1": Setting(0.0, "The weight of the L1 penalty"),
     "optimizer.l2": Setting(0.0, "The weight of the L2 penalty; adamw's decoupled decay"),
 }

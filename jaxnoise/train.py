@@ -18,7 +18,6 @@ from jaxnoise.errors import UserError, gist
 from jaxnoise.models import hub
 from jaxnoise.reports import metrics
 from jaxnoise.tasks import settings as shared
-from jaxnoise.tasks.classification import auto
 from jaxnoise.tasks.classification import build as classification
 from jaxnoise.tasks.classification.finished_run import FinishedRun
 from jaxnoise.tasks.language import build as language
@@ -54,7 +53,7 @@ def train(
     folder.check(config)
     with jax.set_mesh(mesh.create(devices)):
         say(f"Running on {mesh.describe()}.")
-        task, introduction, inputs = _build(config, _loader_for(folder, load))
+        task, introduction, inputs = _build(config, load, folder)
         with folder.claim(config, inputs):
             # A finished run is left as it is: its user may have edited label_issues.csv.
             if summary := folder.summary():
@@ -62,8 +61,6 @@ def train(
             else:
                 for line in filter(None, [*introduction, config.note]):
                     say(line)
-                if auto.wanted(config):
-                    task, config = auto.plan(task, config, folder)
                 summary = _fit(task, config, folder)
     for line in [*_headlines(summary, config.task), f"Results are in {folder.path}"]:
         say(line)
@@ -80,7 +77,7 @@ def check(
     config, folder = configs.resolve(settings), RunFolder(workdir)
     folder.check(config)
     with jax.set_mesh(mesh.create()):
-        folder.check(config, _build(config, _loader_for(folder, load))[2])
+        folder.check(config, _build(config, load, folder)[2])
 
 
 def _loader_for(folder: RunFolder, load: Callable[..., Any]) -> Callable[..., Any]:
@@ -93,13 +90,15 @@ def _loader_for(folder: RunFolder, load: Callable[..., Any]) -> Callable[..., An
 
 
 def _build(
-    config: ConfigDict, load: Callable[..., Any]
+    config: ConfigDict, load: Callable[..., Any], folder: RunFolder
 ) -> tuple[Any, list[str], fingerprint.Fingerprint]:
     """Returns the task, the lines that introduce it, and the fingerprint of its inputs."""
+    if folder.has_old_auto() and folder.summary():  # Only its data is compared; spare the encoder.
+        config = configs.resolve(config, {"data.image_model": "none"})
     _check_batch(config.batch_size, config.microbatches)
     shared.check_optimizer(config.optimizer)
     with hub.recording() as models:
-        task, introduction = TASKS[config.task](config, load)
+        task, introduction = TASKS[config.task](config, _loader_for(folder, load))
     settings = {k: v for k, v in configs.flatten(config).items() if k not in FREE_KEYS}
     return task, introduction, fingerprint.of_run(task, settings, models)
 
@@ -116,6 +115,7 @@ def _check_batch(batch_size: int, microbatches: int) -> None:
 
 def _fit(task: Task, config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
     """Trains the task, and writes its results. The summary goes last, as it marks the end."""
+    config = configs.resolve(config, task.overrides)
     optimizer = shared.build_optimizer(config, task.size)
     trained = loop.fit(task, optimizer, folder, shared.loop_options(config))
     results = task.finish(trained.model, trained.state)

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import huggingface_hub.constants  # noqa: F401 (settles the hub's cache before XDG_CACHE_HOME moves)
 import jax
 import numpy as np
 import pytest
@@ -39,6 +40,12 @@ def pytest_runtest_setup(item):
     needs_gpu = item.get_closest_marker("gpu") is not None
     if needs_gpu != item.config.getoption("--gpu"):
         pytest.skip("needs --gpu" if needs_gpu else "runs on CPU devices, without --gpu")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path_factory, monkeypatch):
+    """Keeps the vectors of earlier tests, and of the developer's own runs, from being served."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture(scope="session")

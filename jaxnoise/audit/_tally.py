@@ -70,6 +70,13 @@ class Tally(NamedTuple):
         mass = np.bincount(np.broadcast_to(classes, sums.shape).ravel(), sums.ravel(), num_classes)
         return np.maximum(mass.mean() / np.maximum(mass, 1e-12), 1).astype(np.float32)
 
+    def most_likely(self) -> Int[np.ndarray, " N"]:
+        """Returns each example's likeliest class."""
+        best = np.asarray(self.sums).argmax(axis=1)
+        return (
+            best if self.classes is None else np.asarray(self.classes)[np.arange(len(best)), best]
+        )
+
     def take(self, rows: Int[Array | np.ndarray, " B"]) -> "Tally":
         """Returns the tally of some rows."""
         return jax.tree.map(lambda part: part[rows], self)

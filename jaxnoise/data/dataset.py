@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from PIL import Image
@@ -20,6 +20,11 @@ class Pictures(Protocol):
     def take(self, rows: np.ndarray, /) -> Self: ...
 
 
+def take(inputs: np.ndarray | Pictures, rows: np.ndarray) -> Any:
+    """Returns some rows of an array, or of pictures that stay on disk."""
+    return inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
+
+
 class Slots(NamedTuple):
     """The sparse part of a table's row: its last inputs, each of which names a token and a weight.
 
@@ -29,7 +34,7 @@ class Slots(NamedTuple):
     Attributes:
       categories: How many slots in a row name categories. They come first.
       words: How many name words.
-      tokens: The size of the vocabulary of both; at most 2**15.
+      tokens: The size of the vocabulary of both; at most 2**16.
     """
 
     categories: int = 0
@@ -42,8 +47,18 @@ class Slots(NamedTuple):
 
     @staticmethod
     def pack(tokens: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Returns `token + weight / 2`, which in float32 keeps a weight of 0 to 1 within 1/512."""
+        """Returns `token + weight / 2`, which in float32 keeps a weight of 0 to 1 within 1/256."""
         return np.where(weights > 0, tokens + weights / 2, 0)
+
+    def unpack(self, inputs: np.ndarray) -> Any:
+        """Returns the weight of each token in each row, as a sparse `[N, tokens]` matrix."""
+        from scipy import sparse
+
+        half_weights, tokens = np.modf(inputs[:, inputs.shape[1] - self.size :].astype(np.float32))
+        filled = half_weights > 0
+        starts = np.append(0, filled.sum(axis=1).cumsum()).astype(np.int32)
+        entries = 2 * half_weights[filled], tokens[filled].astype(np.int32), starts
+        return sparse.csr_array(entries, shape=(len(inputs), self.tokens))
 
 
 class LeftOut(NamedTuple):
@@ -69,22 +84,23 @@ class Split:
       labels: `[N]` class ids, as the source gives them.
       ids: `[N]` distinct non-negative integers that do not depend on the order of reading.
       names: `[N]` what the user calls each example, such as its path, if not its id.
+      originals: The pictures as the source has them, if `inputs` may have been cut to one size.
     """
 
     inputs: np.ndarray | Pictures
     labels: np.ndarray
     ids: np.ndarray
     names: np.ndarray | None = None
+    originals: np.ndarray | Pictures | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def take(self, rows: np.ndarray) -> "Split":
         """Returns the given rows as a split of their own."""
-        source = self.inputs
-        inputs = source[rows] if isinstance(source, np.ndarray) else source.take(rows)
         names = None if self.names is None else self.names[rows]
-        return Split(inputs, self.labels[rows], self.ids[rows], names)
+        originals = None if self.originals is None else take(self.originals, rows)
+        return Split(take(self.inputs, rows), self.labels[rows], self.ids[rows], names, originals)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,6 +116,7 @@ class Dataset:
       files: What the run folder must keep, by file name, to read new data in the same way.
       fields: Gives the cells, as typed, of the training example with an id, if it is a table's row.
       slots: The inputs that are not plain numbers.
+      embedded: How many of the inputs before the slots come from a pretrained encoder.
       side: The side to which pictures on disk are cut, unless the run names another.
       digest: A checksum of the source, where the inputs are computed and may round otherwise on
         another machine.
@@ -117,6 +134,7 @@ class Dataset:
     side: int = DEFAULT_SIDE
     digest: int | None = None
     left_out: tuple[LeftOut, ...] = ()
+    embedded: int = 0
 
     @property
     def num_classes(self) -> int:

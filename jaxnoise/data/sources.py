@@ -313,7 +313,9 @@ def _conform_splits(dataset: Dataset, shape: pictures.Shape | None, image_size: 
     resident = already_in_memory or pictures.fits_in_memory(count, shape)
 
     def conformed(split: Split) -> Split:
-        return dataclasses.replace(split, inputs=conform(split.inputs, shape, dtype, resident))
+        inputs = conform(split.inputs, shape, dtype, resident)
+        originals = None if inputs is split.inputs else split.inputs
+        return dataclasses.replace(split, inputs=inputs, originals=originals)
 
     tests = {name: conformed(split) for name, split in dataset.tests.items()}
     return dataclasses.replace(dataset, train=conformed(dataset.train), tests=tests, side=shape[0])

@@ -53,15 +53,28 @@ class CNN(Classifier):
 class MLP(Classifier):
     """Dense layers with ReLU. The first of `widths` is that of the flattened input."""
 
-    def __init__(self, widths: Sequence[int], num_classes: int, rngs: nnx.Rngs, dtype: DTypeLike):
+    def __init__(
+        self,
+        widths: Sequence[int],
+        num_classes: int,
+        rngs: nnx.Rngs,
+        dtype: DTypeLike,
+        dropout: float = 0.0,
+    ):
         self.layers = nnx.List(Dense(a, b, rngs=rngs) for a, b in itertools.pairwise(widths))
         self.head = Dense(widths[-1], num_classes, rngs=rngs)
         self.dtype = jnp.dtype(dtype)
+        self.input_dropout = nnx.Dropout(dropout / 3, rngs=rngs) if dropout else None
+        self.dropout = nnx.Dropout(dropout, rngs=rngs) if dropout else None
 
     def body(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)
+        if self.input_dropout is not None:
+            x = self.input_dropout(x)
         for layer in self.layers:
             x = jax.nn.relu(layer(x))
+            if self.dropout is not None:
+                x = self.dropout(x)
         return x
 
 
@@ -90,8 +103,11 @@ def mlp(
     rngs: nnx.Rngs,
     dtype: DTypeLike = jnp.float32,
     widths: Sequence[int] = (256, 256),
+    dropout: float = 0.0,
 ) -> MLP:
     """A perceptron with hidden layers of `widths`, for tables. With `widths=()` it is linear.
+
+    `dropout` is the rate after each hidden layer; the inputs are dropped at a third of it.
 
     >>> model = mlp((5,), 3, widths=(16,), rngs=nnx.Rngs(0))
     >>> model(jnp.zeros((2, 5))).shape
@@ -99,4 +115,6 @@ def mlp(
     """
     if not isinstance(widths, Sequence) or not all(isinstance(w, int) and w > 0 for w in widths):
         raise UserError(f"widths must be positive integers such as (256,), not {widths!r}.")
-    return MLP((math.prod(input_shape), *widths), num_classes, rngs, dtype)
+    if not 0 <= dropout < 1:
+        raise UserError(f"dropout must be from 0 to below 1, not {dropout!r}.")
+    return MLP((math.prod(input_shape), *widths), num_classes, rngs, dtype, dropout)

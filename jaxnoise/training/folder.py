@@ -15,7 +15,7 @@ from jaxnoise.errors import MEND, StaleRun, UserError
 from jaxnoise.mesh import barrier
 from jaxnoise.training.fingerprint import Fingerprint, changes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 UNFINISHED_SUMMARY = "summary.partial.json"  # The results, until the model is exported too.
 
 # Settings that do not change the result, and so may differ when a run resumes.
@@ -26,7 +26,7 @@ _OWN_FILES = (
     *("checkpoints", "auto", "model", "metrics.jsonl", "summary.json", "report.html", "audit.json"),
     *("label_issues.csv", "model.json", "preprocessing.json", "generations.jsonl"),
     *("evidence.npz", "predictions.npz", "row_checksums.bin", "row_checksums.npz"),
-    "image_depth.json",
+    *("image_depth.json", "label_issues.npz", "ensemble.npz"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
@@ -136,12 +136,34 @@ class RunFolder:
             if jax.process_index() == 0 and self.summary() is None:
                 stack.enter_context(files.lock(self.path, wait=False))
             self.check(config, fingerprint)
-            new = not (self.path / "config.json").exists()
+            restart = self.has_old_auto() and self.summary() is None
+            new = restart or not (self.path / "config.json").exists()
             barrier()  # No process may see a folder that the first has only begun.
+            if restart and jax.process_index() == 0:
+                self._set_old_auto_aside()
             if new:
                 self.write_json("config.json", _record(config, fingerprint))
             barrier()
             yield
+
+    def has_old_auto(self) -> bool:
+        """Whether this is a run of format 1's `loss='auto'`, a procedure that no longer exists."""
+        if not (self.path / "config.json").exists():
+            return False
+        record = self.record()
+        return record["format_version"] == 1 and record["loss"].strip() in ("auto", "auto()")
+
+    def _set_old_auto_aside(self) -> None:
+        """Moves what a new run would write over. Until config.json changes, it can be redone."""
+        kept = self.path / "auto" / "format-1"
+        self.write("auto/format-1/config.json", (self.path / "config.json").read_bytes())
+        for name in (*_OWN_FILES, "tensorboard"):
+            if name != "auto" and (self.path / name).exists():
+                (self.path / name).rename(kept / name)
+        print(
+            "This unfinished run began under an earlier loss='auto', so the new procedure starts "
+            f"from the beginning. The earlier files are kept in {kept.parent}."
+        )
 
 
 def _sections() -> set[str]:

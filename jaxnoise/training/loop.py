@@ -75,12 +75,12 @@ def fit(task: Task, optimizer: Optimizer, folder: RunFolder, options: Options) -
         )
         signals = Signals(options.checkpoint_minutes)
         loop = _Loop(task, constants, state, folder, checkpoints, signals)
-        loop.best = jax.tree.map(jnp.copy, state.weights) if options.keep_best else None
+        loop.best = jax.tree.map(jnp.copy, _evaluated(state)) if options.keep_best else None
         loop.resume()
         loop.run(options.patience)
     state, history = loop.state, loop.history
     if loop.best is None:
-        return Trained(loop.model(state.weights), history[-1], history, state.objective)
+        return Trained(loop.model(_evaluated(state)), history[-1], history, state.objective)
     return Trained(loop.model(loop.best), _best(history), history, state.objective)
 
 
@@ -124,6 +124,7 @@ class _Loop:
                 weights=restored["weights"],
                 optimizer=restored["optimizer"],
                 objective={name: restored[name] for name in self.state.objective},
+                average=restored["average"] and restored["average"]["params"],
             )
             self.step = int(self.state.step)
             self.history = self._saved_history()
@@ -169,6 +170,7 @@ class _Loop:
             "weights": state.weights,
             "optimizer": state.optimizer,
             "progress": {"step": state.step, "totals": state.totals},
+            "average": state.average and _evaluated(state),
             "best": self.best,
             **state.objective,
         }
@@ -223,7 +225,7 @@ class _Loop:
         metrics = {
             "epoch": len(self.history) + 1,
             "train_loss": loss / max(count, 1),
-            **self.task.evaluate(self.model(state.weights), state.objective),
+            **self.task.evaluate(self.model(_evaluated(state)), state.objective),
             **{
                 name: float(value)
                 for name, value in _optimizer_metrics(self.constants, state).items()
@@ -236,8 +238,16 @@ class _Loop:
         self.history.append(metrics)
         self.folder.write_metrics(self.history)
         if self.best is not None and _best(self.history) is metrics:
-            self.best = jax.tree.map(jnp.copy, state.weights)
-        self.state = state._replace(totals=mesh.place(np.zeros(2, np.float32)))
+            self.best = jax.tree.map(jnp.copy, _evaluated(state))
+        self.state = state._replace(
+            objective=self.task.next_epoch(state.objective, metrics),
+            totals=mesh.place(np.zeros(2, np.float32)),
+        )
+
+
+def _evaluated(state: TrainState) -> Tree:
+    """The weights that are evaluated and kept: the moving average, if there is one."""
+    return {**state.weights, "params": state.average or state.weights["params"]}
 
 
 @jax.jit

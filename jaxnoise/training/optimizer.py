@@ -31,6 +31,7 @@ class Optimizer:
     clip: float
     l1: float
     l2: float
+    average: float
     warmup_epochs: float
     decay_rate: float
     decay_epochs: int
@@ -67,6 +68,11 @@ class Optimizer:
         if self.name == "adamw":
             updates = optax.tree.add_scale(updates, self.l2, params)
         return optax.tree.add_scale(params, -rate, updates), state
+
+    def averaged(self, average: Tree, params: Tree, step: jax.Array) -> Tree:
+        """Returns the next moving average of the parameters. Early steps are forgotten sooner."""
+        decay = jnp.minimum(self.average, (1 + step) / (10 + step))
+        return optax.incremental_update(params, average, 1 - decay)
 
     def penalty(self, params: Tree) -> jax.Array:
         """Returns what L1 adds to the objective."""

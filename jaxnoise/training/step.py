@@ -25,6 +25,7 @@ class TrainState(NamedTuple):
     optimizer: Tree
     objective: dict[str, Tree]
     totals: jax.Array  # This epoch's summed loss, and what it is summed over.
+    average: Tree = None  # A moving average of the "params", if the run keeps one.
 
 
 @struct.dataclass
@@ -64,11 +65,13 @@ def create(
     task.model.train()
     graph, *parts = nnx.split(task.model, task.trainable, nnx.Param, ...)
     params, frozen, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts], sharded)
+    average = jax.tree.map(jnp.copy, params) if optimizer.average else None
     objective, optimizer, key = mesh.place((task.objective, optimizer, key))
     constants = Constants(graph, microbatches, sharded, frozen, objective, optimizer, key)
     weights = {"params": params, "buffers": buffers}
     step, totals = mesh.place((np.int32(0), np.zeros(2, np.float32)))
-    return constants, TrainState(step, weights, *_initial_states(constants, weights), totals)
+    states = _initial_states(constants, weights)
+    return constants, TrainState(step, weights, *states, totals, average)
 
 
 @jax.jit
@@ -92,11 +95,12 @@ def train_step(
         state.weights["params"], grads, state.optimizer, state.step
     )
     weights = {"params": params, "buffers": buffers}
-    weights, optimizer = _constrain((weights, optimizer), constants.sharded)
+    average = state.average and constants.optimizer.averaged(state.average, params, state.step)
+    weights, optimizer, average = _constrain((weights, optimizer, average), constants.sharded)
     objective = constants.objective.update(state.objective, batch, outputs, weights, info)
     objective, totals = _constrain((objective, state.totals + jnp.stack([loss, count])), False)
     finite = jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(grads))
-    return TrainState(state.step + 1, weights, optimizer, objective, totals), finite
+    return TrainState(state.step + 1, weights, optimizer, objective, totals, average), finite
 
 
 def _accumulate(

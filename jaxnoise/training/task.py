@@ -89,7 +89,7 @@ class Task(Protocol):
 
     @property
     def size(self) -> int:
-        """The number of training examples."""
+        """The number of examples in an epoch."""
 
     @property
     def fingerprint(self) -> dict[str, str]:
@@ -99,6 +99,10 @@ class Task(Protocol):
     def least_loss(self) -> float | None:
         """What the loss would be if the model repeated every label with certainty, if known."""
 
+    @property
+    def overrides(self) -> Mapping[str, Any]:
+        """The settings that the task decides for itself, by dotted key."""
+
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         """Yields this process's share of an epoch's batches, from its step `start` on."""
 
@@ -107,6 +111,9 @@ class Task(Protocol):
 
         An epoch is chosen on `validation_score` if there is one, else `validation_accuracy`.
         """
+
+    def next_epoch(self, state: Tree, metrics: dict[str, Any]) -> Tree:
+        """Returns the objective's state for the next epoch, which may depend on these metrics."""
 
     def finish(self, model: Any, state: Tree) -> Results:
         """Returns the results for the chosen model."""

@@ -2,27 +2,36 @@ import csv
 import dataclasses
 import json
 
+import jax
 import numpy as np
 import pytest
+from flax import nnx
+from PIL import Image
 
-from jaxnoise import config, losses, noise, theory
+from jaxnoise import config, mesh, noise, theory
+from jaxnoise.correct import correct
 from jaxnoise.data import sources
-from jaxnoise.errors import UserError
-from jaxnoise.tasks.classification import auto
+from jaxnoise.errors import Interrupted, UserError
+from jaxnoise.models import encoders, hub
+from jaxnoise.predict import predict
+from jaxnoise.tasks.classification import auto, pretrained
 from jaxnoise.tasks.classification import build as classification
+from jaxnoise.tasks.classification.auto import networks
 from jaxnoise.train import train
-from jaxnoise.training.folder import RunFolder
+from jaxnoise.training import loop
+from tests.encoder_fixtures import tiny_vision
+
+ONE = jax.devices()[:1]
 
 
-def issues(folder):
-    with (folder / "label_issues.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
+def rows(file):
+    with file.open(newline="") as stream:
+        return list(csv.DictReader(stream))
 
 
-def custom(path, inputs, labels, **arrays):
-    np.savez(path / "data.npz", x=inputs.astype(np.float32), y=labels, **arrays)
-    settings = {"data.source": str(path / "data.npz"), "report": False}
-    return config.resolve(config.load("custom"), settings)
+def custom(source, **changes):
+    settings = {key.replace("__", "."): value for key, value in changes.items()}
+    return config.resolve(config.load("custom"), {"data.source": source, "report": False}, settings)
 
 
 def clusters(shares, size, rate):
@@ -31,47 +40,111 @@ def clusters(shares, size, rate):
     true = rng.choice(count, size, p=np.divide(shares, sum(shares)))
     inputs = 1.5 * rng.normal(size=(count, 16))[true] + rng.normal(size=(size, 16))
     wrong = rng.permutation(size) < rate * size
-    return inputs, true, np.where(wrong, (true + rng.integers(1, count, size)) % count, true)
+    labels = np.where(wrong, (true + rng.integers(1, count, size)) % count, true)
+    return inputs.astype(np.float32), true, labels
 
 
-@pytest.mark.parametrize(("classes", "rate"), [(2, 0.3), (10, 0.6), (100, 0.4)])
-def test_the_chosen_loss_is_at_the_edge_of_the_guarantee(classes, rate):
-    edge = theory.calibrate(losses.vce, noise.symmetric(classes, rate), max_ratio=1000)
-    chosen = auto.suited_loss(rate, classes)
-    assert theory.variation_ratio(chosen) == pytest.approx(theory.variation_ratio(edge), rel=0.01)
-    assert theory.tolerance(chosen, noise.symmetric(classes, rate)).guaranteed
+def write_table(file, inputs, labels):
+    lines = [
+        f"{a:.3f},{b:.3f},{c:.3f},{'ab'[int(d > 0)]},{label}"
+        for (a, b, c, d), label in zip(inputs[:, :4], labels, strict=True)
+    ]
+    file.write_text("\n".join(["a,b,c,kind,label", *lines]))
+    return str(file)
 
 
-@pytest.mark.parametrize(("room", "growth"), [(0.001, 1), (0.1, 3.5), (1, 10)])
-def test_the_final_loss_is_flatter_as_far_as_there_is_room(room, growth):
-    edge, final = auto.suited_loss(0.2, 10), auto.suited_loss(0.2, 10, room)
-    assert final.losses[0].a / edge.losses[0].a == pytest.approx(growth, rel=0.01)
-    assert theory.tolerance(final, noise.symmetric(10, 0.2)).guaranteed
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    """A finished run on a table with 10% wrong labels, its summary, and the true labels."""
+    root = tmp_path_factory.mktemp("auto")
+    true = np.arange(600) % 3
+    inputs = 6 * np.eye(4)[true] + np.random.default_rng(0).normal(size=(600, 4))
+    labels = np.where(np.arange(600) % 10 == 0, (true + 1 + np.arange(600) % 20 // 10) % 3, true)
+    settings = custom(write_table(root / "t.csv", inputs, labels), epochs=8, report=True)
+    return root, settings, train(settings, root / "run", devices=ONE), true
 
 
-def test_planted_flips_come_first_and_held_out_rows_are_scored(tmp_path, capsys):
-    inputs, true, labels = clusters([3, 1], 203, 10 / 203)
-    summary = train(
-        config.resolve(custom(tmp_path, inputs, labels), {"epochs": 40}), tmp_path / "a"
-    )
-    rows = issues(tmp_path / "a")
-    assert list(rows[0]) == ["id", "given_label", "suggested_label", "score", "flagged"]
-    assert sorted(int(row["id"]) for row in rows) == list(range(203))
-    flagged = [row for row in rows if row["flagged"] == "true"]
-    assert flagged == rows[: len(flagged)]
-    assert {int(row["id"]) for row in rows[:10]} == set(np.flatnonzero(labels != true))
-    assert all(int(row["suggested_label"]) == true[int(row["id"])] for row in flagged[:10])
-    assert 10 <= len(flagged) <= 11  # A right label that the model disputes is worth a look too.
-    printed = capsys.readouterr().out
-    assert "held-out given labels by class" in printed and "test_accuracy" not in summary
-    assert all(reason in printed for reason in summary["auto"])
-    assert len(json.loads((tmp_path / "a/audit.json").read_text())["per_class"]) == 2
+@pytest.mark.parametrize(("classes", "uniform"), [(2, 0.6), (10, 0.5), (100, 0.4)])
+def test_the_loss_is_at_the_edge_of_the_guarantee_for_its_noise(classes, uniform):
+    rate = uniform * (classes - 1) / classes
+    loss = networks.bounded_loss(uniform, classes)
+    assert theory.tolerance(loss, noise.symmetric(classes, 0.99 * rate)).guaranteed
+    assert not theory.tolerance(loss, noise.symmetric(classes, 1.01 * rate)).guaranteed
+
+
+def test_planted_flips_come_first_and_the_range_holds_their_rate(table):
+    root, _, summary, true = table
+    issues = rows(root / "run/label_issues.csv")
+    assert list(issues[0]) == [
+        "id",
+        "given_label",
+        "suggested_label",
+        "score",
+        "flagged",
+        "safe",
+        "row",
+    ]
+    assert sorted(int(row["row"]) for row in issues) == list(range(600))
+    assert {int(row["row"]) for row in issues[:60]} == set(range(0, 600, 10))
+    flagged = [row for row in issues if row["flagged"] == "true"]
+    assert flagged == issues[:60]
+    assert all(int(row["suggested_label"]) == true[int(row["row"])] for row in flagged)
+    low, high = summary["estimated_noise_range"]
+    assert 0 < low <= 0.1 <= high < 0.25 and not summary["weak"]
+    assert f"{low:.1%} to {high:.1%}" in (root / "run/report.html").read_text()
+
+
+def test_correct_changes_the_safe_labels_and_each_to_the_truth(table):
+    root, _, summary, true = table
+    assert correct(root / "run", root / "copy.csv") == summary["safe"] > 40
+    labels = np.array([int(row["label"]) for row in rows(root / "copy.csv")])
+    assert np.sum(labels != true) == 60 - summary["safe"]
+
+
+def test_predictions_are_of_the_true_class_and_not_of_the_noisy_label(table):
+    root, _, _, true = table
+    predictions = predict(root / "run", root / "t.csv")  # On four devices, after one.
+    assert predictions.classes.tolist() == true.tolist()
+    assert predictions.probabilities[np.arange(600), true].mean() > 0.95
+
+
+def test_an_interrupted_run_ends_with_the_same_issues(table, tmp_path, monkeypatch):
+    root, settings, _, _ = table
+    settings = config.resolve(settings, {"checkpoint_minutes": 0.0005, "report": False})
+
+    def crash(constants, state, batch, step=loop.train_step):
+        if state.step == 25:
+            raise Interrupted
+        return step(constants, state, batch)
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(loop, "train_step", crash)
+        train(settings, tmp_path, devices=ONE)
+    assert list(tmp_path.glob("checkpoints/*/method"))
+    train(config.resolve(settings, {"checkpoint_minutes": 5}), tmp_path, devices=ONE)
+    assert rows(tmp_path / "label_issues.csv") == rows(root / "run/label_issues.csv")
+
+
+def test_a_member_never_learns_from_its_own_fold(table):
+    with jax.set_mesh(mesh.create(ONE)):
+        task, _ = classification.build(table[1], sources.load)
+    labels = task.given[:50]
+    batch = jax.tree.map(jax.numpy.asarray, (np.arange(50), labels))
+    batch = networks.methods.Batch(*batch, lambda _: None, jax.random.key(0), 0.0)
+    method = jax.tree.map(jax.numpy.asarray, task.method)
+
+    def total(logits):
+        return method.losses(method.loss, lambda _: logits, batch)[0].sum()
+
+    learns = np.abs(jax.grad(total)(np.zeros((50, 5, 3), np.float32))).sum(axis=-1) > 0
+    assert (learns == (task.folds[:50, None] != np.arange(5))).all()
 
 
 def test_clean_and_test_labels_decide_nothing(blobs, tmp_path, monkeypatch):
-    settings = {**blobs, "loss": "auto", "epochs": 6}
+    settings = {**blobs, "loss": "auto", "epochs": 2}
     first = train(settings, tmp_path / "a")
-    given = classification.build(config.resolve(settings), sources.load)[0].given
+    with jax.set_mesh(mesh.create()):
+        given = classification.build(config.resolve(settings), sources.load)[0].given
 
     def scrambled(*args, **kwargs):
         dataset = sources.load(*args, **kwargs)
@@ -88,42 +161,108 @@ def test_clean_and_test_labels_decide_nothing(blobs, tmp_path, monkeypatch):
     second = train(settings, tmp_path / "b", load=scrambled)
     assert second["test_accuracy"] < 0.6 < 0.9 < first["test_accuracy"]
     assert second["noise_rate"] != first["noise_rate"]
-    assert second["auto"] == first["auto"] and second["train_loss"] == first["train_loss"]
-    assert issues(tmp_path / "a") == issues(tmp_path / "b")
-    surveys = [RunFolder(path).metrics() for path in (tmp_path / "a/auto").glob("?-?")]
-    assert sum(map(len, surveys)) * 2 / 3 + first["epoch"] <= 2.5 * settings["epochs"]
+    assert rows(tmp_path / "a/label_issues.csv") == rows(tmp_path / "b/label_issues.csv")
 
 
-def test_a_final_model_keeps_the_length_that_it_began_with(blobs, tmp_path):
-    settings = {**blobs, "loss": "auto", "epochs": 16}
-    short = train(settings, tmp_path)["epoch"]
-    assert short < 16  # These classes are learnt at once.
+def test_random_labels_are_ranked_but_not_flagged_and_the_model_says_it_is_weak(
+    table, tmp_path, capsys
+):
+    rng = np.random.default_rng(1)
+    source = write_table(tmp_path / "t.csv", rng.normal(size=(600, 4)), rng.integers(3, size=600))
+    summary = train(custom(source, epochs=2), tmp_path / "run", devices=ONE)
+    assert (summary["weak"], summary["flagged"], summary["safe"]) == (True, 0, 0)
+    assert "The model is weak" in capsys.readouterr().out
+    assert len({row["score"] for row in rows(tmp_path / "run/label_issues.csv")}) > 100
 
-    (tmp_path / "summary.json").unlink()
-    assert train(settings, tmp_path)["epoch"] == short
 
-    # Release 0.1.0 saved no length, and scaled the surveys' mean best epoch.
-    (tmp_path / "summary.json").unlink()
-    (tmp_path / "auto/final.json").unlink()
-    surveys = [RunFolder(path).metrics() for path in (tmp_path / "auto").glob("2-?")]
-    best = [max(lines, key=lambda line: line["validation_score"])["epoch"] for lines in surveys]
-    assert train(settings, tmp_path)["epoch"] == round(16 * np.mean(best) / 6) > short
+def test_the_library_takes_a_network_of_ones_own_and_finds_a_rare_class():
+    inputs, true, labels = clusters([49, 49, 2], 1200, 0.05)
+
+    def network(input_shape, num_classes, rngs):
+        return nnx.Linear(input_shape[0], num_classes, rngs=rngs)
+
+    model, issues, _ = auto.fit(inputs[:800], labels[:800], network=network, settings={"epochs": 5})
+    wrong = (labels != true)[:800]
+    assert np.sum(issues.flagged != wrong) <= 4
+    assert not issues.safe[~wrong].any()
+    rare = true[800:] == 2
+    assert np.mean(model.predict(inputs[800:])[rare] == 2) > 0.8
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    rng = np.random.default_rng(0)
+    for name, colour in (("red", [170, 0, 0]), ("blue", [0, 0, 170])):
+        (tmp_path / "pictures" / name).mkdir(parents=True)
+        for number in range(15):
+            pixels = (rng.integers(80, size=(32 + number, 40, 3)) + colour).astype(np.uint8)
+            Image.fromarray(pixels).save(tmp_path / "pictures" / name / f"{number}.png")
+    (tmp_path / "pictures/red/0.png").rename(tmp_path / "pictures/blue/stray.png")
+    return str(tmp_path / "pictures")
+
+
+def test_pictures_go_through_an_encoder_by_default(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(encoders, "DEFAULT_IMAGE_MODEL", str(tiny_vision(tmp_path / "tiny")))
+    train(custom(pictures, epochs=3), tmp_path / "run", devices=ONE)
+    first = json.loads((tmp_path / "run/audit.json").read_text())["suspects"][0]
+    assert (first["id"], first["suggested"], "png" in first) == ("blue/stray.png", "red", True)
+    assert predict(tmp_path / "run", f"{pictures}/red", devices=ONE).labels == ["red"] * 14
+
+
+@pytest.mark.parametrize(
+    ("changes", "encoded"),
+    [
+        ({}, True),
+        ({"data__image_model": "none"}, False),
+        ({"data__image_size": 16}, False),
+        ({"model__name": "cnn4"}, False),
+        ({"loss": "mae()"}, False),
+        ({"loss": "mae()", "data__image_model": "auto"}, True),
+    ],
+)
+def test_which_runs_encode_their_pictures(changes, encoded, pictures):
+    settings = custom(pictures, **changes)
+    dataset = sources.load(pictures, image_size=settings.data.image_size)
+    assert bool(pretrained.image_model(settings, dataset)) == encoded
+
+
+@pytest.mark.parametrize("kind", ["image", "text"])
+def test_with_no_network_one_line_names_the_offline_setting(kind, pictures, tmp_path, monkeypatch):
+    def offline(name):
+        raise hub.DownloadError(f"Could not download {name}.")
+
+    monkeypatch.setattr(hub, "locate", offline)
+    lines = [f"this is row {n} of the table,{n % 2}" for n in range(40)]
+    (tmp_path / "t.csv").write_text("\n".join(["text,label", *lines]))
+    source = pictures if kind == "image" else str(tmp_path / "t.csv")
+    with pytest.raises(UserError, match=rf"^.*--config\.data\.{kind}_model=none\.$"):
+        train(custom(source), tmp_path / "run")
+    with jax.set_mesh(mesh.create(ONE)):
+        task, _ = classification.build(
+            custom(source, **{f"data__{kind}_model": "none"}), sources.load
+        )
+    assert not task.dataset.embedded
 
 
 def test_too_few_examples_are_refused(tmp_path):
+    np.savez(tmp_path / "data.npz", x=np.eye(6, dtype=np.float32), y=np.arange(6) % 2)
     with pytest.raises(UserError, match="needs 10"):
-        train(custom(tmp_path, np.eye(6), np.arange(6) % 2), tmp_path / "a")
+        train(custom(str(tmp_path / "data.npz")), tmp_path / "a")
     assert not (tmp_path / "a").exists()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shares", [[1] * 100, [50, 50, 50, 3, 3]], ids=["hundred", "rare"])
-def test_many_and_rare_classes_are_all_learnt(shares, tmp_path):
-    inputs, true, labels = clusters(shares, 6000, 0.2)
-    tests = np.concatenate([np.flatnonzero(true[:2000] == k)[:10] for k in range(len(shares))])
-    settings = custom(
-        tmp_path, inputs[2000:], labels[2000:], x_test=inputs[tests], y_test=true[tests]
-    )
-    summary = train(settings, tmp_path / "a")
-    assert summary["test_accuracy"] > 0.9
-    assert summary["estimated_noise_rate"] == pytest.approx(0.2, abs=0.04)
+def test_large_images_train_one_member_at_a_time(pictures, tmp_path, monkeypatch):
+    monkeypatch.setattr(networks, "_MAX_VMAPPED_INPUT", 0)
+    settings = custom(pictures, data__image_size=8, batch_size=8, epochs=3)
+    train(settings, tmp_path / "run", devices=ONE)
+    assert rows(tmp_path / "run/label_issues.csv")[0]["id"] == "blue/stray.png"
+
+
+@pytest.mark.slow
+def test_many_classes_are_learnt_with_a_sparse_tally(monkeypatch):
+    monkeypatch.setattr("jaxnoise.audit._tally.MAX_DENSE_CELLS", 0)
+    inputs, true, labels = clusters([1] * 60, 3000, 0.2)
+    model, issues, _ = auto.fit(inputs[500:], labels[500:], settings={"epochs": 15})
+    assert np.mean(model.predict(inputs[:500]) == true[:500]) > 0.9
+    assert issues.noise.rate == pytest.approx(0.2, abs=0.04)

@@ -44,7 +44,7 @@ def begin(tmp_path):
     def start(settings):
         resolved = config.resolve(settings)
         with jax.set_mesh(mesh.create()):
-            inputs = trainer._build(resolved, sources.load)[2]
+            inputs = trainer._build(resolved, sources.load, RunFolder(tmp_path / "run"))[2]
             with RunFolder(tmp_path / "run").claim(resolved, inputs):
                 pass
         return lambda: trainer.check(settings, tmp_path / "run")

@@ -11,9 +11,11 @@ import pytest
 from jaxnoise import reports
 from jaxnoise.correct import correct
 from jaxnoise.errors import UserError
+from jaxnoise.models import encoders
 from jaxnoise.predict import predict
 from jaxnoise.train import train
 from jaxnoise.training.folder import RunFolder
+from tests.encoder_fixtures import tiny_bert
 from tests.training.saved import curves, steps, weights
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format_1"
@@ -113,3 +115,18 @@ def test_a_last_checkpoint_gives_its_results_again(unpack, kind, capsys):
     assert "Resuming at step" in capsys.readouterr().out
     accuracies = [key for key in then if key.endswith("_accuracy")]
     assert [now[key] for key in accuracies] == [then[key] for key in accuracies] != []
+
+
+def test_an_unfinished_auto_run_keeps_its_files_and_starts_anew(
+    unpack, capsys, monkeypatch, tmp_path
+):
+    unpack("auto")
+    monkeypatch.setattr(encoders, "DEFAULT_TEXT_MODEL", str(tiny_bert(tmp_path / "bert")))
+    Path("run/summary.json").unlink()
+    before = contents("run")
+    summary = train(RunFolder("run").settings(), "run")
+    assert "the new procedure starts from the beginning" in capsys.readouterr().out
+    assert set(before.values()) <= set(contents("run/auto").values())
+    assert RunFolder("run").record()["format_version"] == 2
+    assert summary["flagged"] == 9
+    assert predict("run", "new.csv").labels == [row[-1] for row in rows("new.csv")[1:]]

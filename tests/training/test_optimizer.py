@@ -5,9 +5,11 @@ import pytest
 
 from jaxnoise import config
 from jaxnoise.errors import UserError
+from jaxnoise.predict import predict
 from jaxnoise.tasks.settings import check_optimizer
 from jaxnoise.train import train
 from jaxnoise.training.optimizer import Optimizer
+from tests.training import saved
 
 PARAMS = np.array([1.0, -2.0, 0.0], np.float32)
 
@@ -87,3 +89,17 @@ def test_a_factory_trains_and_its_state_is_restored(blobs, tmp_path):
     (tmp_path / "summary.json").unlink()
     assert train(settings, tmp_path) == summary
     assert summary["test_accuracy"] > 0.9
+
+
+def test_a_moving_average_is_evaluated_and_predicts(blobs, tmp_path):
+    train({**blobs, "optimizer.average": 0.9, "epochs": 1}, tmp_path)
+    average, last = (saved.item(tmp_path, name)["params"] for name in ("average", "weights"))
+    assert optax.tree.norm(optax.tree.sub(average, last)) > 0.01
+    data = np.load(blobs["data.source"])
+    predictions = predict(tmp_path, data["x_test"])
+    network = average["network"]
+    buffers = saved.weights(tmp_path)["buffers"]
+    (layer,), head = network["layers"].values(), network["head"]
+    hidden = (data["x_test"] - buffers["mean"]) / buffers["std"] @ layer["kernel"] + layer["bias"]
+    logits = np.maximum(hidden, 0) @ head["kernel"] + head["bias"]
+    np.testing.assert_allclose(predictions.probabilities, jax.nn.softmax(logits), atol=1e-5)

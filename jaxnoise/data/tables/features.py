@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -19,16 +19,28 @@ from jaxnoise.errors import UserError
 MAX_WORDS = 20_000
 MAX_CATEGORIES = 12_000
 MAX_INPUT_BYTES = 2**33
+MAX_ENCODED_TEXTS = 50_000  # More go without n-grams, and without an encoder unless one is named.
 
 _CHUNK = 2**13
 _FAR = 20  # In spreads from the median.
 
-type Encoder = Callable[[Sequence[str]], np.ndarray]  # From texts to `[N, D]` inputs.
-type Embedder = Callable[[str], Encoder]  # Takes the name of a pretrained model.
+
+class Encoder(Protocol):
+    """A pretrained model, from texts to `[N, width]` vectors."""
+
+    source: str
+    width: int
+    record: dict[str, Any]
+
+    def __call__(self, texts: Sequence[str], /) -> np.ndarray: ...
 
 
-def no_embedder(name: str) -> Encoder:
-    raise UserError(f"To use {name}, pass embedder=jaxnoise.models.sentences.embedder.")
+# Loads an encoder by name; again as it was, if it is given the `record` from an earlier time.
+type Embedder = Callable[[str, Mapping[str, Any] | None], Encoder]
+
+
+def no_embedder(name: str, record: Mapping[str, Any] | None) -> Encoder:
+    raise UserError(f"To use {name}, pass embedder=jaxnoise.models.encoders.text_encoder.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +60,7 @@ class Column:
       idf: The inverse document frequency of each word.
       unit: The unit of numbers, such as `kg` or `%`. None in runs that did not look for one.
       digits: The length of categories that are codes with leading zeros, else 0.
+      ngrams: Whether its words include pairs of words, and runs of characters.
     """
 
     name: str
@@ -61,6 +74,7 @@ class Column:
     idf: list[float] = dataclasses.field(default_factory=list)
     unit: str | None = None
     digits: int = 0
+    ngrams: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +87,7 @@ class Preprocessing:
     id_column: str
     separator: str
     text_model: str
+    text_encoder: dict[str, Any] = dataclasses.field(default_factory=dict)  # Its `record`.
 
     @classmethod
     def fit(
@@ -82,6 +97,7 @@ class Preprocessing:
         id_column: str,
         text_model: str,
         embedder: Embedder,
+        ngrams: bool = False,
     ) -> Self:
         """Fits the columns that `features` gives roles. Their order in the file does not count."""
         columns_by_role = collections.Counter(features.values())  # They share its vocabulary.
@@ -91,6 +107,10 @@ class Preprocessing:
         in_order = sorted(
             features, key=lambda name: (features[name] == roles.TEXT, canonical(name))
         )
+        texts = len(table) * columns_by_role[roles.TEXT]
+        few = texts <= MAX_ENCODED_TEXTS
+        encoded = texts and text_model and (few or text_model != "auto")
+        encoder = embedder(text_model, None) if encoded else None
         columns = []
         for name in in_order:
             cells, role = table.columns[name], features[name]
@@ -100,14 +120,15 @@ class Preprocessing:
                 column = _fit_categories(name, cells, MAX_CATEGORIES // columns_by_role[role])
             elif role == roles.VECTOR:
                 column = _fit_vectors(name, cells, f"column {name!r} of {table.where}")
-            elif text_model:
-                encode = embedder(text_model)
-                column = Column(name, role, dense=encode([""]).shape[1])
+            elif encoder and not ngrams:
+                column = Column(name, role, dense=encoder.width)
             else:
-                tokens, idf, slots = words.fit(cells, MAX_WORDS // columns_by_role[role])
-                column = Column(name, role, slots=slots, tokens=tokens, idf=idf)
+                column = _fit_words(name, cells, MAX_WORDS // columns_by_role[role], ngrams and few)
+                column = dataclasses.replace(column, dense=encoder.width if encoder else 0)
             columns.append(column)
-        return cls(columns, id_column, table.separator, text_model)
+        if encoder is None:
+            return cls(columns, id_column, table.separator, "")
+        return cls(columns, id_column, table.separator, encoder.source, encoder.record)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -124,6 +145,11 @@ class Preprocessing:
             words=sum(c.slots for c in self.columns if c.role == roles.TEXT),
             tokens=sum(len(c.tokens) for c in self.columns),
         )
+
+    @property
+    def embedded(self) -> int:
+        """How many dense features come from the encoder. They are the last."""
+        return sum(column.dense for column in self.columns if column.role == roles.TEXT)
 
     @property
     def width(self) -> int:
@@ -160,11 +186,11 @@ class Preprocessing:
                 ids = _category_ids(cells, column)
                 notes += _note_unknown(cells[ids < 0], where)
                 slots[:, 0] = Slots.pack(first_token + ids, ids >= 0)
-            elif column.dense:
-                _encode_into(dense, cells, embedder(self.text_model))
-            elif column.slots:
-                tf_idf = words.encoder(column.tokens, column.idf, column.slots, first_token)
-                _encode_into(slots, cells, tf_idf)
+            elif column.role == roles.TEXT:
+                if column.dense:
+                    dense[:] = embedder(self.text_model, self.text_encoder)(cells.tolist())
+                if column.slots:
+                    _weigh_words(slots, cells, column, first_token)
             first_dense += column.dense
             first_slot += column.slots
             first_token += len(column.tokens)
@@ -177,10 +203,16 @@ class Preprocessing:
         return numbers.decimal_marks(table, fitted, known=fitted if same_locale else {})
 
 
-def _encode_into(target: np.ndarray, cells: np.ndarray, encode: Encoder) -> None:
+def _fit_words(name: str, cells: np.ndarray, max_words: int, ngrams: bool) -> Column:
+    tokens, idf, slots = words.fit(cells, max_words, ngrams)
+    return Column(name, roles.TEXT, slots=slots, tokens=tokens, idf=idf, ngrams=ngrams)
+
+
+def _weigh_words(slots: np.ndarray, cells: np.ndarray, column: Column, first_token: int) -> None:
+    encode = words.encoder(column.tokens, column.idf, column.slots, first_token, column.ngrams)
     for start in range(0, len(cells), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        target[rows] = encode(cells[rows].tolist())
+        slots[rows] = encode(cells[rows].tolist())
 
 
 def _fit_numbers(name: str, cells: np.ndarray, mark: str) -> Column:

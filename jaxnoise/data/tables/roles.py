@@ -45,6 +45,7 @@ class Options:
     test_label_column: str = ""
     text_model: str = ""
     image_folder: str = ""
+    ngrams: bool = False  # No setting: whether text also gives pairs of words, and characters.
     merge_labels: str = "auto"
     ignore_labels: str = ""
     encoding: str = ""

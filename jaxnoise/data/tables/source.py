@@ -9,7 +9,7 @@ from etils import epath
 from jaxnoise.data.dataset import Dataset, LeftOut, Split
 from jaxnoise.data.pictures import LazyPictures, from_files
 from jaxnoise.data.tables import formats, image_paths, labels, matching, numbers, roles
-from jaxnoise.data.tables.features import Embedder, Preprocessing
+from jaxnoise.data.tables.features import MAX_ENCODED_TEXTS, Embedder, Preprocessing
 from jaxnoise.data.tables.image_paths import ImagePaths
 from jaxnoise.data.tables.table import Table, canonical, sample
 from jaxnoise.errors import UserError
@@ -41,7 +41,15 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
     column_roles, leak_notes = roles.assign(table, options, class_ids, class_names)
     notes = roles.describe(source, column_roles) + leak_notes
     features = {name: role for name, role in column_roles.items() if role in roles.FEATURES}
-    fitted = Preprocessing.fit(table, features, id_column, _absolute(options.text_model), embedder)
+    fitted = Preprocessing.fit(
+        table, features, id_column, options.text_model, embedder, options.ngrams
+    )
+    if fitted.text_model:
+        notes.append(f"Text is read by the pretrained encoder {fitted.text_model}.")
+    elif options.text_model and roles.TEXT in features.values():
+        notes.append(
+            f"Over {MAX_ENCODED_TEXTS:,} texts go without an encoder, unless you name one."
+        )
     if not fitted.width:
         problem = "No column is left to learn from. Add one whose values or words recur."
         raise UserError("\n".join([problem, *notes]))
@@ -68,6 +76,7 @@ def load(source: str, test_source: str, options: roles.Options, embedder: Embedd
             matching.FILE: matching.to_file(whole, id_column, list(features)),
         },
         slots=fitted.slots,
+        embedded=fitted.embedded,
         digest=_digest(table, list(features)),
     )
 
@@ -226,13 +235,6 @@ def _split(
     inputs, cell_notes = fitted.transform(table, embedder)
     names = example_names(table, fitted.id_column, rows)
     return Split(inputs, class_ids, rows, names), [*table.notes, *cell_notes]
-
-
-def _absolute(text_model: str) -> str:
-    """Makes a model's folder absolute, because predictions may be asked for from elsewhere."""
-    if text_model and (folder := epath.Path(text_model).expanduser()).is_dir():
-        return str(folder.resolve())
-    return text_model
 
 
 def _digest(table: Table, names: list[str]) -> int:

@@ -1,5 +1,6 @@
-"""Free text as the TF-IDF weights of its words."""
+"""Free text as the TF-IDF weights of its words, and perhaps of its n-grams."""
 
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from jaxnoise.data.dataset import Slots
 from jaxnoise.data.tables.table import sample, tidy
 
-MAX_WORDS_PER_CELL = 256
+MAX_WORDS_PER_CELL = 256  # And as many again for each of the two kinds of n-gram.
 
 # Chinese, Japanese and Thai have no spaces, so each character counts as a word.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -18,6 +19,8 @@ _WORD = re.compile(f"[{_UNSPACED}\U0001f300-\U0001faff]|(?:[^\\W{_UNSPACED}]|[{_
 _ASCII_WORD = re.compile(r"\w+")
 _SPACED = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _FITTED_CHARACTERS = 2**25
+_RUN = "#"  # Begins a run of characters, to tell it from a word.
+_RUN_CHARACTERS = 1000  # Runs are taken from the start of a text; a longer one has words enough.
 
 
 def split(text: str) -> list[str]:
@@ -31,55 +34,103 @@ def split(text: str) -> list[str]:
     return _WORD.findall(tidy(text).casefold())
 
 
+def words_and_pairs(text: str) -> list[str]:
+    """The words of a text, and each pair of neighbours.
+
+    >>> words_and_pairs("Not so good")
+    ['not', 'so', 'good', 'not so', 'so good']
+    """
+    words = split(text)
+    return words + [" ".join(pair) for pair in itertools.pairwise(words)]
+
+
+def character_runs(text: str) -> list[str]:
+    """The runs of 3 and 4 characters in each word. They serve any language, and survive typos.
+
+    >>> character_runs("Cat")
+    ['# ca', '#cat', '#at ', '# cat', '#cat ']
+    """
+    padded = [f" {word} " for word in tidy(text[:_RUN_CHARACTERS]).casefold().split()]
+    return [
+        _RUN + word[start : start + length]
+        for word in padded
+        for length in (3, 4)
+        for start in range(len(word) - length + 1)
+    ]
+
+
 def count(text: str) -> int:
     """The words as a reader counts them: an address or a code is one."""
     return len(_SPACED.findall(text))
 
 
-def fit(cells: np.ndarray, max_words: int) -> tuple[list[str], list[float], int]:
-    """Returns the commonest words, their inverse document frequencies, and the slots per cell.
+def fit(cells: np.ndarray, max_words: int, ngrams: bool) -> tuple[list[str], list[float], int]:
+    """Returns the commonest terms, their inverse document frequencies, and the slots per cell.
 
-    For a word in `df` of `n` distinct texts, `idf = 1 + ln((1 + n) / (1 + df))`, as in
-    scikit-learn. There are enough slots for all the words of 99% of the texts.
+    For a term in `df` of `n` distinct texts, `idf = 1 + ln((1 + n) / (1 + df))`, as in
+    scikit-learn. There are enough slots for all the terms of 99% of the texts.
+
+    Args:
+      cells: The texts.
+      max_words: The most terms to keep, of words and again of runs of characters.
+      ngrams: Whether pairs of words and runs of characters are terms too.
     """
-    from sklearn.feature_extraction.text import CountVectorizer
-
     cells = sample(cells)
     mean_length = max(1, int(np.strings.str_len(cells).mean()))
     cells = sample(cells, max(1000, _FITTED_CHARACTERS // mean_length))
     texts = list(dict.fromkeys(cells.tolist()))
-    if not any(split(text) for text in texts):
+    vocabulary, idf, terms_per_text = [], [], np.zeros(len(texts), int)
+    for analyzer in (words_and_pairs, character_runs) if ngrams else (split,):
+        if any(map(analyzer, texts)):
+            terms, occurs = _commonest(texts, analyzer, max_words)
+            document_frequency = np.asarray(occurs.sum(axis=0))[0]
+            vocabulary += terms
+            idf += (1 + np.log((1 + len(texts)) / (1 + document_frequency))).round(4).tolist()
+            terms_per_text += np.diff(occurs.indptr)
+    if not vocabulary:
         return [], [], 0
+    needed = int(np.quantile(terms_per_text, 0.99, method="higher"))
+    return vocabulary, idf, min(max(needed, 1), MAX_WORDS_PER_CELL * (3 if ngrams else 1))
 
-    counter = CountVectorizer(analyzer=split, binary=True)
-    occurs = counter.fit_transform(texts)  # [texts, words]
+
+def _commonest(texts: list[str], analyzer: Callable, max_terms: int) -> tuple[list[str], Any]:
+    """Returns the terms that most texts have, and a sparse `[texts, terms]` matrix of where."""
+    from sklearn.feature_extraction.text import CountVectorizer
+
+    counter = CountVectorizer(analyzer=analyzer, binary=True)
+    occurs = counter.fit_transform(texts)
     document_frequency = np.asarray(occurs.sum(axis=0))[0]
-    # A word that is in one text alone could only help to memorize that text's label.
-    size = min(max_words, np.count_nonzero(document_frequency > 1))
-    if not size:
-        return [], [], 0
+    # A term that is in one text alone could only help to memorize that text's label.
+    size = min(max_terms, np.count_nonzero(document_frequency > 1))
     kept = np.argsort(-document_frequency, kind="stable")[:size]
-    vocabulary = counter.get_feature_names_out()[kept].tolist()
-    idf = 1 + np.log((1 + len(texts)) / (1 + document_frequency[kept]))
-
-    words_per_text = np.diff(occurs[:, kept].indptr)
-    needed = int(np.quantile(words_per_text, 0.99, method="higher"))
-    slots = min(max(needed, 1), MAX_WORDS_PER_CELL)
-    return vocabulary, idf.round(4).tolist(), slots
+    return counter.get_feature_names_out()[kept].tolist(), occurs[:, kept]
 
 
 def encoder(
-    vocabulary: list[str], idf: list[float], slots: int, first_token: int
+    vocabulary: list[str], idf: list[float], slots: int, first_token: int, ngrams: bool
 ) -> Callable[[Sequence[str]], np.ndarray]:
-    """Returns a function from texts to `[N, slots]` inputs, which hold their heaviest words."""
+    """Returns a function from texts to `[N, slots]` inputs, which hold their heaviest terms.
+
+    The weights of a text's words have unit length, and so have those of its runs of characters.
+    """
+    from scipy import sparse
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    vectorizer = TfidfVectorizer(analyzer=split, vocabulary=vocabulary, sublinear_tf=True)
-    vectorizer.idf_ = np.array(idf)
+    first_run = sum(not term.startswith(_RUN) for term in vocabulary)
+    parts = {
+        words_and_pairs if ngrams else split: slice(first_run),
+        character_runs: slice(first_run, None),
+    }
+    vectorizers = []
+    for analyzer, part in parts.items():
+        if terms := vocabulary[part]:
+            vectorizers += [TfidfVectorizer(analyzer=analyzer, vocabulary=terms, sublinear_tf=True)]
+            vectorizers[-1].idf_ = np.array(idf[part])
 
     def encode(texts: Sequence[str]) -> np.ndarray:
-        word_ids, weights = _top_k(vectorizer.transform(texts), slots)
-        return Slots.pack(first_token + word_ids, weights)
+        tf_idf = sparse.hstack([each.transform(texts) for each in vectorizers], format="csr")
+        term_ids, weights = _top_k(tf_idf, slots)
+        return Slots.pack(first_token + term_ids, weights)
 
     return encode
 

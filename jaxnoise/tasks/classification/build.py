@@ -10,15 +10,15 @@ from flax import nnx
 from ml_collections import ConfigDict
 
 from jaxnoise import expressions, methods, theory
+from jaxnoise.config import DEFAULTS
 from jaxnoise.data import splitting, tables
-from jaxnoise.data.augment import AUGMENTATIONS, Augmentation
-from jaxnoise.data.corruption import apply_noise
+from jaxnoise.data.corruption import NoisyLabels, apply_noise
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.errors import UserError
 from jaxnoise.losses import Loss
-from jaxnoise.models import sentences
 from jaxnoise.tasks import settings
-from jaxnoise.tasks.classification import auto
+from jaxnoise.tasks.classification import pretrained
+from jaxnoise.tasks.classification.auto.task import CrossValidation
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
 from jaxnoise.tasks.classification.task import Classification
@@ -28,57 +28,68 @@ Loader = Callable[..., Dataset]
 
 def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     """Returns the task, and the lines that introduce the run."""
-    if not auto.wanted(config):
+    cross_fit = settings.is_auto(config.loss)
+    if not cross_fit:
         settings.check_loss(config.loss)
-    dataset = _dataset(config.data, load)
-    noise_key = jax.random.split(jax.random.key(config.seed))[0]
-    noisy = apply_noise(config.noise, dataset, noise_key)
-    train_rows, validation_rows = _hold_out(dataset, noisy.labels, config)
-    frequencies = np.bincount(noisy.labels[train_rows], minlength=dataset.num_classes)
-    loss = _loss(config, frequencies)
-    image_size = config.data.image_size or dataset.side
-    pipeline = InputPipeline(
-        config.batch_size, _augmentation(config.data.augment, dataset), image_size
-    )
+    elif config.method != DEFAULTS["method"]:
+        raise UserError("loss=auto has a method of its own. Name a loss, or leave method out.")
+    source = _dataset(config, load)
+    noisy = apply_noise(config.noise, source, jax.random.split(jax.random.key(config.seed))[0])
+
+    dataset, encoder = source, {}
+    if name := pretrained.image_model(config, source):
+        dataset, encoder = pretrained.embed_pictures(source, name)
+    pipeline = InputPipeline.of(dataset, config)
     shape = pipeline.input_shape(dataset.train.inputs)
-    spec = ClassifierSpec.of(dataset, config.model.name, config.model.dtype, shape)
-    dataset = dataclasses.replace(
-        dataset, files={**dataset.files, ClassifierSpec.FILE: spec.to_json()}
-    )
-    scale = spec.scaling(dataset.train.inputs, config.data.mean, config.data.std)
-    model = functools.partial(spec.build, scale=scale)
-    task = Classification(
-        model,
-        _method(config.method, loss, dataset.num_classes),
-        dataset,
-        noisy.labels,
-        train_rows,
-        validation_rows,
-        pipeline,
-        config.seed,
-    )
+    spec = ClassifierSpec.of(dataset, config.model.name, config.model.dtype, shape, cross_fit)
+    spec = dataclasses.replace(spec, **encoder)
+    dataset = dataclasses.replace(dataset, files={**dataset.files, spec.FILE: spec.to_json()})
+
+    task: Classification
+    if cross_fit:
+        task = CrossValidation.create(dataset, noisy.labels, spec, pipeline, config)
+    else:
+        task = _with_named_loss(dataset, noisy, spec, pipeline, config)
+    task = dataclasses.replace(task, pictures=source if encoder else None)
+    _check_model(task, spec)
     lines = [
         *dataset.notes,
-        f"Training {spec.network} with {config.loss} on {task.size:,} examples of "
+        f"Training {spec.network} with {config.loss} on {len(task.train_rows):,} examples of "
         f"{dataset.name} in {dataset.num_classes} classes.",
     ]
-    if auto.wanted(config):
-        auto.check_size(task.size)
-    elif noisy.matrix is not None and (noisy.labels != dataset.train.labels).any():
-        verdict = theory.tolerance(loss, noisy.matrix)
-        task = dataclasses.replace(task, verdict=verdict)
-        word = "guaranteed" if verdict.guaranteed else "not guaranteed"
-        lines.append(f"Noise tolerance is {word}. {verdict.reason}")
-    elif (noisy.labels != dataset.train.labels).any():
+    if task.verdict is not None:
+        word = "guaranteed" if task.verdict.guaranteed else "not guaranteed"
+        lines.append(f"Noise tolerance is {word}. {task.verdict.reason}")
+    elif not cross_fit and (noisy.labels != dataset.train.labels).any():
         lines.append("Noise tolerance is not judged: this noise has no known class matrix.")
-    _check_model(task, shape, own="." in spec.network)
     return task, lines
 
 
-def _loss(config: ConfigDict, frequencies: np.ndarray) -> Loss:
-    if auto.wanted(config):
-        return auto.first_loss(len(frequencies))
-    return settings.build_loss(config.loss, frequencies)
+def _with_named_loss(
+    dataset: Dataset,
+    noisy: NoisyLabels,
+    spec: ClassifierSpec,
+    pipeline: InputPipeline,
+    config: ConfigDict,
+) -> Classification:
+    train_rows, validation_rows = _hold_out(dataset, noisy.labels, config)
+    frequencies = np.bincount(noisy.labels[train_rows], minlength=dataset.num_classes)
+    loss = settings.build_loss(config.loss, frequencies)
+    verdict = None
+    if noisy.matrix is not None and (noisy.labels != dataset.train.labels).any():
+        verdict = theory.tolerance(loss, noisy.matrix)
+    scale = spec.scaling(dataset.train.inputs, config.data.mean, config.data.std)
+    return Classification(
+        build_model=functools.partial(spec.build, scale=scale),
+        method=_method(config.method, loss, dataset.num_classes),
+        dataset=dataset,
+        given=noisy.labels,
+        train_rows=train_rows,
+        validation_rows=validation_rows,
+        pipeline=pipeline,
+        seed=config.seed,
+        verdict=verdict,
+    )
 
 
 def _method(expression: str, loss: Loss, num_classes: int) -> methods.Method:
@@ -89,27 +100,33 @@ def _method(expression: str, loss: Loss, num_classes: int) -> methods.Method:
     return method
 
 
-def _check_model(task: Classification, shape: tuple[int, ...], own: bool) -> None:
+def _check_model(task: Classification, spec: ClassifierSpec) -> None:
     """Builds the model, and refuses a user's own that does not give a logit per class."""
     graph, state = nnx.split(task.model)
-    if not own:
+    if "." not in spec.network.partition("(")[0]:
         return
-    batch = jax.ShapeDtypeStruct((task.pipeline.batch_size, *shape), np.float32)
+    batch = jax.ShapeDtypeStruct((task.pipeline.batch_size, *spec.input_shape), np.float32)
     logits = jax.eval_shape(lambda s, x: nnx.merge(graph, s, copy=True)(x), state, batch)
-    if logits.shape != (wanted := (task.pipeline.batch_size, task.dataset.num_classes)):
-        raise UserError(f"The model must return logits of shape {wanted}, not {logits.shape}.")
+    found = logits.shape[:1] + logits.shape[2:] if spec.cross_fit else logits.shape
+    if found != (wanted := (task.pipeline.batch_size, task.dataset.num_classes)):
+        raise UserError(f"The model must return logits of shape {wanted}, not {found}.")
 
 
-def _dataset(data: ConfigDict, load: Loader) -> Dataset:
+def _dataset(config: ConfigDict, load: Loader) -> Dataset:
+    data = config.data
     if not data.source:
         raise UserError("There is no data. Name some with --config.data.source=NAME_OR_PATH.")
-    options = {field.name: data[field.name] for field in dataclasses.fields(tables.Options)}
+    options = {f.name: data[f.name] for f in dataclasses.fields(tables.Options) if f.name in data}
+    options |= {
+        "text_model": pretrained.text_model(config),
+        "ngrams": settings.is_auto(config.loss),
+    }
     dataset = load(
         data.source,
         test_source=data.test_source,
         image_size=data.image_size,
         table_options=tables.Options(**options),
-        embedder=sentences.embedder,
+        embedder=pretrained.load_text_encoder,
     )
     size = len(dataset.train)
     settings.check_train_size(data.train_size, size)
@@ -128,12 +145,3 @@ def _hold_out(
         return np.arange(len(given)), np.arange(0)
     held = splitting.hold_out(splitting.duplicate_groups(dataset.train), given, share, config.seed)
     return np.flatnonzero(~held), np.flatnonzero(held)
-
-
-def _augmentation(name: str, dataset: Dataset) -> Augmentation:
-    if name not in AUGMENTATIONS:
-        raise UserError(f"data.augment cannot be {name!r}. Use one of: {', '.join(AUGMENTATIONS)}.")
-    inputs = dataset.train.inputs
-    if name != "none" and isinstance(inputs, np.ndarray) and inputs.ndim != 4:
-        raise UserError(f"data.augment={name!r} needs images. Use --config.data.augment=none.")
-    return AUGMENTATIONS[name]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -59,9 +60,15 @@ class ClassifierSpec:
       streamed: Whether pictures were cut as they were read from disk, not held in memory.
       slots: The inputs that name a table's words and categories.
       class_names: The name of each output.
+      cross_fit: Whether it is `auto`'s ensemble, with one such network per fold.
+      embedded: How many of the inputs before the slots come from a pretrained encoder.
+      category_tokens: How many of the slots' tokens are categories. They come first.
+      image_model: The pretrained encoder that turns a picture into the input, if any.
+      image_encoder: That encoder's `record`.
     """
 
     FILE = "model.json"
+    AUTO_MLP = "mlp(widths=(128, 128), dropout=0.3)"
 
     network: str
     dtype: str
@@ -70,17 +77,46 @@ class ClassifierSpec:
     streamed: bool
     slots: Slots
     class_names: tuple[str, ...]
+    cross_fit: bool = False
+    embedded: int = 0
+    category_tokens: int = 0
+    image_model: str = ""
+    image_encoder: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, dataset: Dataset, name: str, dtype: str, input_shape: tuple[int, ...]) -> Self:
+    def of(
+        cls,
+        dataset: Dataset,
+        name: str,
+        dtype: str,
+        input_shape: tuple[int, ...],
+        cross_fit: bool = False,
+    ) -> Self:
         """Returns the spec of the network `name`, which may be `auto`, for this data."""
-        inputs = dataset.train.inputs
-        input_dtype = inputs.dtype.name if isinstance(inputs, np.ndarray) else "uint8"
-        name = _default_network(input_shape, dataset.slots) if is_auto(name) else name
-        streamed = not isinstance(inputs, np.ndarray)
+        inputs, slots = dataset.train.inputs, dataset.slots
+        category_tokens = 0
+        if isinstance(inputs, np.ndarray) and slots.categories:
+            first_slot = input_shape[0] - slots.size
+            category_tokens = int(inputs[:, first_slot : first_slot + slots.categories].max()) + 1
         return cls(
-            name, dtype, input_shape, input_dtype, streamed, dataset.slots, dataset.class_names
+            network=_default_network(input_shape, slots, cross_fit) if is_auto(name) else name,
+            dtype=dtype,
+            input_shape=input_shape,
+            input_dtype=inputs.dtype.name if isinstance(inputs, np.ndarray) else "uint8",
+            streamed=not isinstance(inputs, np.ndarray),
+            slots=slots,
+            class_names=dataset.class_names,
+            cross_fit=cross_fit,
+            embedded=dataset.embedded,
+            category_tokens=category_tokens,
         )
+
+    @property
+    def numbers(self) -> int:
+        """How many inputs are plain numbers, such as a table's. They come first."""
+        if len(self.input_shape) > 1:
+            return 0
+        return self.input_shape[0] - self.embedded - self.slots.size
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
@@ -103,6 +139,10 @@ class ClassifierSpec:
         """
         center, spread = _moments(inputs)
         width = len(center)
+        first_slot = width - self.slots.size
+        if self.embedded:  # Its columns share one scale, and some hardly vary.
+            embedding = slice(first_slot - self.embedded, first_slot)
+            spread[embedding] = np.sqrt(np.mean(spread[embedding] ** 2))
         if {len(mean), len(std)} - {0, 1, width} or not all(s > 0 for s in std):
             raise UserError(
                 f"data.mean and data.std take one number, or one per channel ({width}); "
@@ -114,35 +154,49 @@ class ClassifierSpec:
         if std:
             spread[:] = unit * np.array(std)
         # Slots name words and categories, so they stay as they are.
-        first_slot = width - self.slots.size
         center[first_slot:], spread[first_slot:] = 0, 1
         return Scaling(center, spread, given=(bool(mean), bool(std)))
 
     def build(self, key: jax.Array, scale: Scaling | None = None) -> Standardized:
         """Returns a new classifier. Without `scale`, it is only fit to receive saved weights."""
-        rngs, count = nnx.Rngs(key), len(self.class_names)
+        network = self.build_network(key, self.input_shape, self.slots, restoring=scale is None)
+        width = self.input_shape[-1]
+        scale = scale or Scaling(np.zeros(width), np.ones(width))
+        return Standardized(network, *self.scaling_for(network, scale)[:2])
+
+    def build_network(
+        self,
+        key: jax.Array,
+        input_shape: tuple[int, ...],
+        slots: Slots,
+        *,
+        restoring: bool,
+        own: Callable | None = None,
+    ) -> Any:
+        """Returns a new network for scaled inputs. `own` is what the name `own` stands for."""
+        rngs, num_classes = nnx.Rngs(key), len(self.class_names)
+        names = {"own": own} if own else expressions.functions(models)
+        known = {"num_classes": num_classes, "rngs": rngs, "dtype": jnp.dtype(self.dtype)}
 
         def network(input_shape: tuple[int, ...]) -> Any:
-            known = {"num_classes": count, "rngs": rngs, "dtype": jnp.dtype(self.dtype)}
-            known["restoring"] = scale is None
-            names = expressions.functions(models)
-            built = expressions.evaluate(self.network, names, input_shape=input_shape, **known)
+            built = expressions.evaluate(
+                self.network, names, input_shape=input_shape, restoring=restoring, **known
+            )
             if not isinstance(built, nnx.Module):
                 raise UserError(f"model.name={self.network!r} must return a flax.nnx.Module.")
             return built
 
-        if self.slots.size:
-            body = Tabular(network, self.input_shape, count, *self.slots, rngs=rngs)
-        else:
-            body = network(self.input_shape)
-        width = self.input_shape[-1]
-        mean, std, given = scale or Scaling(np.zeros(width), np.ones(width))
-        # Pretrained weights expect the scaling that they were trained with. Only 8-bit pixels have
-        # a known range, so others keep their measured figures.
-        declared = getattr(body, "pixel_scaling", None)
-        if declared and self.input_dtype == "uint8":
-            mean, std = np.where(np.reshape(given, (2, 1)), [mean, std], 255 * np.array(declared))
-        return Standardized(body, mean, std)
+        if slots.size:
+            return Tabular(network, input_shape, num_classes, *slots, rngs=rngs)
+        return network(input_shape)
+
+    def scaling_for(self, network: Any, scale: Scaling) -> Scaling:
+        """Returns the scaling that pretrained weights declare, except where a setting gave one."""
+        declared = getattr(network, "pixel_scaling", None)
+        if not declared or self.input_dtype != "uint8":  # Only 8-bit pixels have a known range.
+            return scale
+        mean, std = np.where(np.reshape(scale.given, (2, 1)), scale[:2], 255 * np.array(declared))
+        return Scaling(mean, std, scale.given)
 
 
 def _moments(inputs: np.ndarray | Pictures) -> tuple[np.ndarray, np.ndarray]:
@@ -154,9 +208,9 @@ def _moments(inputs: np.ndarray | Pictures) -> tuple[np.ndarray, np.ndarray]:
     return sample.mean(axis=0, dtype=np.float64), np.where(std > 0, std, 1)
 
 
-def _default_network(input_shape: tuple[int, ...], slots: Slots) -> str:
+def _default_network(input_shape: tuple[int, ...], slots: Slots, cross_fit: bool) -> str:
     if input_shape == (slots.words,):
         return "mlp(widths=())"  # On words alone, hidden layers only memorize sooner.
     if len(input_shape) == 1 or min(input_shape[:2]) < 8:
-        return "mlp(widths=(128, 128))"
+        return ClassifierSpec.AUTO_MLP if cross_fit else "mlp(widths=(128, 128))"
     return "cnn4" if max(input_shape[:2]) <= _SMALL_IMAGE else "resnet18(stem='imagenet')"

@@ -46,7 +46,7 @@ class FinishedRun:
 
     @property
     def takes_images(self) -> bool:
-        return len(self.spec.input_shape) == 3 or (self.path / sources.DEPTH_FILE).exists()
+        return len(self.spec.input_shape) == 3 or bool(self.spec.image_model)
 
     @property
     def image_bits(self) -> int:

@@ -3,18 +3,20 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 from flax import nnx
 from jax.sharding import PartitionSpec
+from ml_collections import ConfigDict
 
 from jaxnoise import mesh
 from jaxnoise.data import pictures
-from jaxnoise.data.augment import Augmentation
+from jaxnoise.data.augment import AUGMENTATIONS, Augmentation
 from jaxnoise.data.batching import in_batches
-from jaxnoise.data.dataset import Pictures
+from jaxnoise.data.dataset import Dataset, Pictures
+from jaxnoise.errors import UserError
 from jaxnoise.mesh import Tree
 
 Inputs = np.ndarray | Pictures
@@ -27,6 +29,25 @@ class InputPipeline:
     batch_size: int
     augmentation: Augmentation
     image_size: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, config: ConfigDict) -> Self:
+        name, inputs = config.data.augment, dataset.train.inputs
+        if name not in AUGMENTATIONS:
+            raise UserError(
+                f"data.augment cannot be {name!r}. Use one of: {', '.join(AUGMENTATIONS)}."
+            )
+        if name != "none" and isinstance(inputs, np.ndarray) and inputs.ndim != 4:
+            raise UserError(
+                f"data.augment={name!r} needs images, and no data.image_model. "
+                "Use --config.data.augment=none."
+            )
+        return cls(config.batch_size, AUGMENTATIONS[name], config.data.image_size or dataset.side)
+
+    def for_inference(self, input_shape: tuple[int, ...]) -> Self:
+        """Takes larger batches of feature vectors, for which dispatch is most of the cost."""
+        factor = 8 if len(input_shape) == 1 else 1
+        return dataclasses.replace(self, batch_size=factor * self.batch_size)
 
     def input_shape(self, inputs: Inputs) -> tuple[int, ...]:
         if isinstance(inputs, np.ndarray):
@@ -56,10 +77,22 @@ class InputPipeline:
         for last in waiting:
             yield np.asarray(last)[real[-1] > 0]
 
+    def outputs(
+        self, model: Any, inputs: Inputs, rows: np.ndarray | None = None, method: str = "__call__"
+    ) -> np.ndarray:
+        """Returns all that `apply` yields, as one array."""
+        return np.concatenate(list(self.apply(model, inputs, rows, method)))
+
     def predict(self, model: Any, inputs: Inputs, rows: np.ndarray | None = None) -> np.ndarray:
         """Returns the likeliest class of each row."""
         batches = [logits.argmax(axis=-1) for logits in self.apply(model, inputs, rows)]
         return np.concatenate([np.zeros(0, np.int32), *batches])
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """Computes on the host, where `apply` leaves its outputs."""
+    shares = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float32)
+    return shares / shares.sum(axis=1, keepdims=True)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), out_shardings=PartitionSpec())

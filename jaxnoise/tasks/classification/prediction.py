@@ -3,12 +3,13 @@
 import ast
 import csv
 import dataclasses
+import functools
 import io
 import math
 import os
 from collections.abc import Iterator
 from os.path import realpath
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -18,13 +19,15 @@ from flax import nnx
 from jaxnoise import mesh
 from jaxnoise.data import sources, tables
 from jaxnoise.data.augment import AUGMENTATIONS
-from jaxnoise.data.dataset import Pictures
+from jaxnoise.data.dataset import Pictures, take
 from jaxnoise.errors import UserError
 from jaxnoise.files import PathLike, to_csv
-from jaxnoise.models import sentences
-from jaxnoise.tasks.classification.classifier import ClassifierSpec, Standardized
+from jaxnoise.models import encoders
+from jaxnoise.tasks.classification import auto, pretrained
+from jaxnoise.tasks.classification.auto.networks import FoldNetworks
+from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.finished_run import FinishedRun, save
-from jaxnoise.tasks.classification.inputs import InputPipeline
+from jaxnoise.tasks.classification.inputs import InputPipeline, softmax
 from jaxnoise.training.checkpoints import Checkpoints
 
 _HEADER = "id", "predicted_label", "confidence"
@@ -38,19 +41,22 @@ class Predictions:
     Attributes:
       ids: `[N]` a table's id column or an image's path, else the row counted from 0.
       class_names: The name of each column of `probabilities`.
-      probabilities: `[N, K]` the softmax of the model's output.
+      probabilities: `[N, K]` each class's probability. `auto` calibrates them; with a named loss
+        they are the softmax of the model's output.
+      classes: `[N]` the predicted class: the likeliest, or under `auto` the rarer in a close call.
       notes: What the reader of the input did that the user should know.
     """
 
     ids: np.ndarray
     class_names: tuple[str, ...]
     probabilities: np.ndarray
+    classes: np.ndarray
     notes: tuple[str, ...] = ()
 
     @property
     def labels(self) -> list[str]:
-        """The name of each example's likeliest class."""
-        return [self.class_names[label] for label in self.probabilities.argmax(axis=1)]
+        """The name of each example's predicted class."""
+        return [self.class_names[label] for label in self.classes]
 
     def write(self, output: PathLike) -> None:
         """Writes a CSV file. It replaces earlier predictions, but no other file."""
@@ -58,8 +64,8 @@ class Predictions:
         header = [*_HEADER, *(f"probability_{name}" for name in self.class_names)]
         by_row = (shares.tolist() for shares in self.probabilities)
         rows = (
-            [name, label, *(f"{p:.6g}" for p in [max(shares), *shares])]
-            for name, label, shares in zip(self.ids, self.labels, by_row, strict=True)
+            [name, self.class_names[k], *(f"{p:.6g}" for p in [shares[k], *shares])]
+            for name, k, shares in zip(self.ids, self.classes.tolist(), by_row, strict=True)
         )
         save(output, to_csv(header, rows))
 
@@ -86,17 +92,25 @@ def predict(
     run = FinishedRun(workdir)
     settings, spec = run.settings, _trusted(run.spec, model)
     examples, ids, notes = _read(run, inputs)
+    if spec.image_model:
+        examples = _embedded(examples, spec)
     with jax.set_mesh(mesh.create(devices)):
         classifier = _restore(run.checkpoints(), spec)
         batch_size = math.ceil(settings["batch_size"] / mesh.size()) * mesh.size()
-        pipeline = InputPipeline(
-            batch_size, AUGMENTATIONS[settings["data.augment"]], spec.input_shape[0]
-        )
-        chunks = _conformed(examples, spec, _CHUNK_BATCHES * batch_size)
-        batches = [
-            _softmax(logits) for chunk in chunks for logits in pipeline.apply(classifier, chunk)
-        ]
-    return Predictions(ids, spec.class_names, np.concatenate(batches), tuple(notes))
+        augmentation = AUGMENTATIONS[settings["data.augment"]]
+        pipeline = InputPipeline(batch_size, augmentation, spec.input_shape[0])
+        pipeline = pipeline.for_inference(spec.input_shape)
+        chunks = _conformed(examples, spec, _CHUNK_BATCHES * pipeline.batch_size)
+        if spec.cross_fit:
+            read = functools.partial(auto.Ensemble.from_npz, spec, classifier, pipeline)
+            ensemble = run.read(auto.Ensemble.FILE, read)
+            probabilities = np.concatenate([ensemble.predict_proba(chunk) for chunk in chunks])
+            classes = ensemble.calibration.choose(probabilities)
+        else:
+            logits = (pipeline.outputs(classifier, chunk) for chunk in chunks)
+            probabilities = np.concatenate([softmax(each) for each in logits])
+            classes = probabilities.argmax(axis=1)
+    return Predictions(ids, spec.class_names, probabilities, classes, tuple(notes))
 
 
 def check_output(output: PathLike, source: PathLike | None = None) -> None:
@@ -123,15 +137,13 @@ def _holds_only_predictions(file: epath.Path) -> bool:
     try:
         header, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
         names = [name.removeprefix("probability_") for name in header[len(_HEADER) :]]
-        # Everything but the id follows from the probabilities, so any other edit shows.
+        # The confidence follows from the label and the probabilities, so an edit to any shows.
         written = []
         for name, label, _, *cells in rows:
             shares = dict(zip(names, map(float, cells), strict=True))
-            likeliest = max(shares.values())
-            if likeliest not in (shares.get(label), shares.get(label.removeprefix("'"))):
-                return False
-            written.append([name, label, *(f"{p:.6g}" for p in [likeliest, *shares.values()])])
-    except (ValueError, csv.Error):
+            confidence = shares[label if label in shares else label.removeprefix("'")]
+            written.append([name, label, *(f"{p:.6g}" for p in [confidence, *shares.values()])])
+    except (ValueError, KeyError, csv.Error):
         return False
     return to_csv([*_HEADER, *(f"probability_{n}" for n in names)], written).encode() == content
 
@@ -167,16 +179,24 @@ def _read(
     if path is None or fitted is None:
         return sources.unlabelled(np.asarray(inputs) if path is None else path)
     table = run.read_table(path, [column.name for column in fitted.columns])
-    examples, notes = fitted.transform(table, sentences.embedder)
+    examples, notes = fitted.transform(table, pretrained.load_text_encoder)
     rows = np.arange(len(table))
     names = tables.example_names(table, fitted.id_column, rows)
     return examples, rows if names is None else names, [*table.notes, *notes]
 
 
-def _restore(directory: epath.Path, spec: ClassifierSpec) -> Standardized:
-    graph, *parts = nnx.split(spec.build(jax.random.key(0)), nnx.Param, ...)
+def _embedded(examples: np.ndarray | Pictures, spec: ClassifierSpec) -> np.ndarray:
+    if isinstance(examples, np.ndarray) and (examples.ndim, examples.dtype) != (4, np.uint8):
+        raise UserError("This run takes images. Give files, or a [N, H, W, C] array of uint8.")
+    return encoders.image_encoder(spec.image_model, spec.image_encoder)(examples)
+
+
+def _restore(directory: epath.Path, spec: ClassifierSpec) -> Any:
+    key = jax.random.key(0)
+    blank = FoldNetworks(spec, key, restoring=True) if spec.cross_fit else spec.build(key)
+    graph, *parts = nnx.split(blank, nnx.Param, ...)
     params, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts])
-    item = "best" if any(directory.glob("*/best")) else "weights"
+    item = next(name for name in ("best", "average", "weights") if any(directory.glob(f"*/{name}")))
 
     def refuse_older(_: str) -> NoReturn:
         raise UserError(f"The last checkpoint in {directory} is damaged. Restore it from a copy.")
@@ -195,10 +215,4 @@ def _conformed(
     """The examples in the form that the run gave its own, a chunk at a time."""
     form = spec.input_shape, np.dtype(spec.input_dtype), not spec.streamed
     for rows in np.split(np.arange(len(examples)), range(size, len(examples), size)):
-        chunk = examples[rows] if isinstance(examples, np.ndarray) else examples.take(rows)
-        yield sources.conform(chunk, *form)
-
-
-def _softmax(logits: np.ndarray) -> np.ndarray:
-    shares = np.exp(logits - logits.max(axis=1, keepdims=True), dtype=np.float32)
-    return shares / shares.sum(axis=1, keepdims=True)
+        yield sources.conform(take(examples, rows), *form)

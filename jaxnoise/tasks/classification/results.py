@@ -66,13 +66,22 @@ def report_arrays(
 
 def closing_lines(summary: dict[str, Any], per_class: list[dict[str, Any]]) -> list[str]:
     """Returns what the run prints of its summary, and of its accuracy by class."""
-    lines = [f"Labels flagged for review: {summary['flagged']:,} (label_issues.csv)"]
+    low, high = summary["estimated_noise_range"]
+    lines = [
+        f"Estimated share of wrong labels: {low:.1%} to {high:.1%}",
+        f"Labels flagged for review: {summary['flagged']:,} (label_issues.csv), of which "
+        f"{summary['safe']:,} are safe to change unseen",
+    ]
     if summary["estimated_noise_rate"] is None:
-        lines = ["No label is flagged: the model predicts them no better than chance."]
+        lines = ["The model is weak: it predicts no better than chance, so no label is flagged."]
+    elif summary["weak"]:
+        lines.append(
+            "The model is weak, so many of its flags are its own mistakes. Check each one."
+        )
     if "memorized" in summary:
         lines.append(f"Realized noise rate: {summary['noise_rate']:.2%} of labels are wrong")
         lines.append(f"Wrong labels memorized: {summary['memorized']:.2%}")
-    if summary["underfit"]:
+    if summary.get("underfit"):
         kind = "right training labels" if "fitted" in summary else "training labels"
         lines.append(
             f"The model underfits: it repeats under half of the {kind}. "

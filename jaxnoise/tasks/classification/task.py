@@ -3,26 +3,21 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from jaxnoise import audit, files, mesh
-from jaxnoise.audit import Issues, Tally
 from jaxnoise.data import batching, splitting
 from jaxnoise.data.dataset import Dataset
-from jaxnoise.losses import Loss
 from jaxnoise.mesh import Tree
 from jaxnoise.methods import Method
 from jaxnoise.tasks import settings
-from jaxnoise.tasks.classification import results
-from jaxnoise.tasks.classification.classifier import Standardized
-from jaxnoise.tasks.classification.inputs import InputPipeline
-from jaxnoise.tasks.classification.label_issues import LabelIssues
+from jaxnoise.tasks.classification import label_issues, results
+from jaxnoise.tasks.classification.inputs import InputPipeline, softmax
 from jaxnoise.tasks.classification.objective import ClassificationObjective
 from jaxnoise.theory import Tolerance
 from jaxnoise.training import fingerprint
@@ -30,13 +25,6 @@ from jaxnoise.training.task import MAX_FEATURE_ROWS, Results
 
 MAX_RESIDENT_BYTES = 2**31  # Larger arrays stay on the host, and go to the devices in batches.
 _UNDERFIT = 0.5
-
-
-class Plan(NamedTuple):
-    """An audit of the training rows made before training, and what was decided from it."""
-
-    issues: Issues
-    reasons: tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,11 +41,11 @@ class Classification:
       pipeline: How inputs are batched and augmented.
       seed: Decides the initial weights and the order of examples.
       verdict: Whether the loss tolerates the noise behind `given`, if that is known.
-      plan: What `loss='auto'` decided.
-      select_on_loss: Whether epochs are compared by their loss on held-out given labels.
+      pictures: The data before an encoder turned its pictures into vectors, if one did.
+      overrides: The settings that the task decides for itself.
     """
 
-    build_model: Callable[[jax.Array], Standardized]
+    build_model: Callable[[jax.Array], Any]
     method: Method
     dataset: Dataset
     given: np.ndarray
@@ -66,12 +54,12 @@ class Classification:
     pipeline: InputPipeline
     seed: int
     verdict: Tolerance | None = None
-    plan: Plan | None = None
-    select_on_loss: bool = False
+    pictures: Dataset | None = None
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     trainable: nnx.filterlib.Filter = nnx.Param
 
     @functools.cached_property
-    def model(self) -> Standardized:
+    def model(self) -> Any:
         return self.build_model(jax.random.split(jax.random.key(self.seed))[1])
 
     @property
@@ -92,7 +80,8 @@ class Classification:
 
     @property
     def fingerprint(self) -> dict[str, str]:
-        dataset = self.dataset
+        # Vectors may round otherwise on another machine, so their pictures stand for them.
+        dataset = self.pictures or self.dataset
         parts = [self.given, np.array([*dataset.class_names, str(dataset.digest)])]
         for split in (dataset.train, *dataset.tests.values()):
             parts += [split.ids.astype(np.int64), split.labels]
@@ -108,10 +97,13 @@ class Classification:
             return None
         return settings.least_loss(self.method.loss, self.dataset.num_classes)
 
-    def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
+    def epoch_rows(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `[steps, batch]` rows of an epoch, and their weights."""
         order = self.train_rows[batching.shuffled(self.size, self.seed, epoch)]
-        whole = batching.in_batches(order, self.pipeline.batch_size)
-        rows, weights = (mesh.local_share(part[start:]) for part in whole)
+        return batching.in_batches(order, self.pipeline.batch_size)
+
+    def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
+        rows, weights = (mesh.local_share(part[start:]) for part in self.epoch_rows(epoch))
         columns: dict[str, Any] = {"row": rows, "weight": weights}
         if self.objective.inputs is None:
             columns["inputs"] = self.pipeline.read(
@@ -121,116 +113,105 @@ class Classification:
             yield dict(zip(columns, values, strict=True))
 
     def evaluate(self, model: Any, state: Tree) -> dict[str, float]:
-        metrics = self._fit_metrics(mesh.fetch(state["memory"]["predicted"])[self.train_rows])
+        metrics = self.fit_metrics(mesh.fetch(state["memory"]["predicted"])[self.train_rows])
         if len(rows := self.validation_rows):
-            scores = [_scores(self.method.loss, *batch[1:]) for batch in self._logits(model, rows)]
-            hits, loss = (np.concatenate(part) for part in zip(*scores, strict=True))
-            metrics["validation_accuracy"] = float(hits.mean())
-            if self.select_on_loss:
-                metrics["validation_score"] = -float(loss.mean())
-        for name, split in self.dataset.tests.items():
-            predicted = self.pipeline.predict(model, split.inputs)
-            metrics[f"{name}_accuracy"] = float(np.mean(predicted == split.labels))
-        return metrics
+            predicted = self.pipeline.predict(model, self.dataset.train.inputs, rows)
+            metrics["validation_accuracy"] = float(np.mean(predicted == self.given[rows]))
+        return metrics | self.test_metrics(functools.partial(self.pipeline.predict, model))
 
-    def finish(self, model: Any, state: Tree) -> Results:
-        train, rows, held_out = self.dataset.train, self.train_rows, self.validation_rows
-        tally = mesh.fetch(state["memory"]["tally"]).take(rows)
-        issues, rate = self._audit(model, tally)
-        summary: dict[str, Any] = {
-            "noise_rate": float(np.mean(self.given != train.labels)),
-            "estimated_noise_rate": rate,
-            "flagged": int(issues.flagged.sum()),
-            **self._fit_metrics(self.pipeline.predict(model, train.inputs, rows)),
-            "train_size": self.size,
-            "num_classes": self.dataset.num_classes,
-        }
-        # Where labels may be wrong in ways we do not know, repeating few of them can be right.
-        known = "fitted" in summary or self.plan is None
-        summary["underfit"] = known and summary.get("fitted", summary["train_accuracy"]) < _UNDERFIT
-        if self.verdict is not None:
-            summary.update(guaranteed=self.verdict.guaranteed, guarantee=self.verdict.reason)
-        if self.plan is not None:
-            summary["auto"] = list(self.plan.reasons)
-        predicted = self.pipeline.predict(model, train.inputs, held_out)
-        by_class = results.class_accuracies(
-            predicted, self.given[held_out], self.dataset.class_names
-        )
-        saved: dict[str, bytes | str] = {
-            **self.dataset.files,
-            "evidence.npz": self._report_arrays(model),
-            "label_issues.csv": issues.csv(),
-            "audit.json": issues.json(rate, by_class),
-        }
-        if tally.classes is None:
-            mean = np.asarray(tally.sums / tally.sums.sum(axis=1, keepdims=True))
-            saved["predictions.npz"] = files.to_npz(ids=train.ids[rows], probabilities=mean)
-        lines = results.closing_lines(summary, [] if self.dataset.tests else by_class)
-        return Results(summary, saved, lines)
-
-    def _fit_metrics(self, predicted: np.ndarray) -> dict[str, float]:
+    def fit_metrics(self, predicted: np.ndarray) -> dict[str, float]:
+        """Returns how many given labels of the training rows these predictions repeat."""
         rows = self.train_rows
         return results.fit_metrics(predicted, self.given[rows], self.dataset.train.labels[rows])
 
-    def _audit(self, model: Any, tally: Tally) -> tuple[LabelIssues, float | None]:
-        """Audits the training rows, then the held-out rows under the same estimate of the noise."""
-        size, rows, held_out = self.dataset.num_classes, self.train_rows, self.validation_rows
-        if self.plan is None:
-            parts = [(rows, audit.find_issues(self.given[rows], tally, num_classes=size))]
-        else:
-            parts = [(rows, self.plan.issues)]
-        noise = parts[0][1].noise
-        if len(held_out):
-            unseen = self.tally(model, held_out)
-            issues = audit.find_issues(self.given[held_out], unseen, num_classes=size, noise=noise)
-            parts.append((held_out, issues))
-        suggested, score = np.empty_like(self.given), np.empty(len(self.given))
-        for where, issues in parts:
-            suggested[where], score[where] = issues.suggested, issues.score
-        rate = noise.rate if noise.informative else None
-        return LabelIssues(self.dataset, self.given, suggested, score), rate
+    def test_metrics(self, predict: Callable[[Any], np.ndarray]) -> dict[str, float]:
+        return {
+            f"{name}_accuracy": float(np.mean(predict(split.inputs) == split.labels))
+            for name, split in self.dataset.tests.items()
+        }
 
-    def _report_arrays(self, model: Any) -> bytes:
+    def next_epoch(self, state: Tree, metrics: dict[str, Any]) -> Tree:
+        return state
+
+    def finish(self, model: Any, state: Tree) -> Results:
+        """Audits training rows by their mean prediction in training, and others by the model's."""
+        inputs, rows, held_out = self.dataset.train.inputs, self.train_rows, self.validation_rows
+        find_issues = functools.partial(
+            audit.find_issues, num_classes=self.dataset.num_classes, cautious=True
+        )
+        # Finding the duplicates among pictures would read them all again.
+        is_table = self.dataset.fields is not None and isinstance(inputs, np.ndarray)
+        train = self.dataset.train
+        items = splitting.duplicate_groups(train) if is_table else train.ids
+        tally = mesh.fetch(state["memory"]["tally"]).take(rows)
+        issues = find_issues(self.given[rows], tally, items=items[rows])
+        audits, predicted = [(rows, issues)], np.zeros(0, int)
+        if len(held_out):
+            unseen, labels = self._tally(model, held_out), self.given[held_out]
+            audits += [
+                (held_out, find_issues(labels, unseen, items=items[held_out], noise=issues.noise))
+            ]
+            predicted = unseen.most_likely()
+
+        summary: dict[str, Any] = self.fit_metrics(self.pipeline.predict(model, inputs, rows))
+        summary["underfit"] = summary.get("fitted", summary["train_accuracy"]) < _UNDERFIT
+        if self.verdict is not None:
+            summary.update(guaranteed=self.verdict.guaranteed, guarantee=self.verdict.reason)
+        return self.results(model, audits, tally, (held_out, predicted), summary)
+
+    def results(
+        self,
+        model: Any,
+        audits: list[tuple[np.ndarray, audit.Issues]],
+        tally: audit.Tally,
+        held_out: tuple[np.ndarray, np.ndarray],
+        summary: dict[str, Any],
+    ) -> Results:
+        """Returns what every classification run reports.
+
+        Args:
+          model: The trained network, whose features the report draws.
+          audits: Rows, and the audit of their labels. Together they cover every row.
+          tally: The predictions by which the training rows were audited.
+          held_out: Rows, and the classes predicted for them by a model that had not seen them.
+          summary: This kind of run's own entries.
+        """
+        dataset, (rows, predicted) = self.dataset, held_out
+        issues = label_issues.LabelIssues.of(self.pictures or dataset, self.given, audits)
+        by_class = results.class_accuracies(predicted, self.given[rows], dataset.class_names)
+        summary = {
+            "noise_rate": float(np.mean(self.given != dataset.train.labels)),
+            **issues.summary,
+            "train_size": len(self.train_rows),
+            "num_classes": dataset.num_classes,
+            **summary,
+        }
+        saved = {**dataset.files, **issues.files(by_class)}
+        saved["evidence.npz"] = self._report_arrays(model, rows)
+        if tally.classes is None:
+            mean = np.asarray(tally.sums / tally.sums.sum(axis=1, keepdims=True))
+            ids = dataset.train.ids[self.train_rows]
+            saved["predictions.npz"] = files.to_npz(ids=ids, probabilities=mean)
+        lines = results.closing_lines(summary, [] if dataset.tests else by_class)
+        return Results(summary, saved, lines)
+
+    def _report_arrays(self, model: Any, held_out: np.ndarray) -> bytes:
         dataset = self.dataset
-        split = next(iter(dataset.tests.values()), None) or dataset.train.take(self.validation_rows)
-        rows = splitting.fixed_sample(len(split), MAX_FEATURE_ROWS)
-        features = np.concatenate(list(self.pipeline.apply(model, split.inputs, rows, "features")))
+        split = next(iter(dataset.tests.values()), dataset.train)
+        rows = np.arange(len(split)) if dataset.tests else held_out
+        rows = rows[splitting.fixed_sample(len(rows), MAX_FEATURE_ROWS)]
         return results.report_arrays(
             self.method.loss,
             dataset.class_names,
-            features,
+            self.pipeline.outputs(model, split.inputs, rows, "features"),
             split.labels[rows],
             dataset.train.labels,
             self.given,
         )
 
-    def tally(self, model: Any, rows: np.ndarray, earlier: Tally | None = None) -> Tally:
-        """Returns the model's predictions for some rows, or their geometric mean with `earlier`."""
-        width = Tally.empty(len(self.given), self.dataset.num_classes).sums.shape[1]
-        parts = [
-            jax.device_get(_compress(logits, labels, earlier and earlier.take(batch), width))
-            for batch, logits, labels in self._logits(model, rows)
-        ]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
-
-    def _logits(self, model: Any, rows: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-        """Yields the rows, logits and given labels of each batch."""
-        batches = np.split(
-            rows, range(self.pipeline.batch_size, len(rows), self.pipeline.batch_size)
-        )
-        outputs = self.pipeline.apply(model, self.dataset.train.inputs, rows)
-        for batch, logits in zip(batches, outputs, strict=True):
-            yield batch, logits, self.given[batch]
-
-
-@jax.jit
-def _scores(loss: Loss, logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return logits.argmax(axis=-1) == labels, loss(logits, labels)
-
-
-@functools.partial(jax.jit, static_argnames="width")
-def _compress(logits: jax.Array, labels: jax.Array, earlier: Tally | None, width: int) -> Tally:
-    (size, num_classes), rows = logits.shape, jnp.arange(len(logits))
-    if earlier is not None:
-        logits = (logits + jnp.log(earlier.mean(rows, num_classes) + 1e-12)) / 2
-    return Tally.empty(size, num_classes, width).add(rows, labels, jax.nn.softmax(logits))
+    def _tally(self, model: Any, rows: np.ndarray) -> audit.Tally:
+        size = self.pipeline.batch_size
+        batches = np.split(np.arange(len(rows)), range(size, len(rows), size))
+        logits = self.pipeline.apply(model, self.dataset.train.inputs, rows)
+        predictions = zip(batches, map(softmax, logits), strict=True)
+        return label_issues.gather(predictions, self.given[rows], self.dataset.num_classes)

@@ -95,6 +95,10 @@ class FineTuning:
     def least_loss(self) -> float | None:
         return settings.least_loss(self.objective.loss, len(self.model.head))
 
+    @property
+    def overrides(self) -> dict[str, Any]:
+        return {}
+
     def batches(self, epoch: int, start: int) -> Iterator[dict[str, np.ndarray]]:
         return self.train.batches(epoch, start)
 
@@ -121,6 +125,9 @@ class FineTuning:
             "validation_token_accuracy": token_accuracy,
             "validation_score": (responses * accuracy + token_accuracy) / (responses + 1),
         }
+
+    def next_epoch(self, state: Tree, metrics: dict[str, Any]) -> Tree:
+        return state
 
     def finish(self, model: Decoder, state: Tree) -> Results:
         tested = self.evaluator.evaluate(model)
