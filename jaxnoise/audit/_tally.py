@@ -63,13 +63,6 @@ class Tally(NamedTuple):
         sums = self._spread(rows, num_classes)
         return sums / jnp.maximum(sums.sum(axis=1, keepdims=True), jnp.finfo(sums.dtype).tiny)
 
-    def rarity(self, num_classes: int) -> Float[np.ndarray, " K"]:
-        """Returns how many times less probability each class has than the average, at least 1."""
-        sums = np.asarray(self.sums)
-        classes = np.arange(num_classes) if self.classes is None else np.asarray(self.classes)
-        mass = np.bincount(np.broadcast_to(classes, sums.shape).ravel(), sums.ravel(), num_classes)
-        return np.maximum(mass.mean() / np.maximum(mass, 1e-12), 1).astype(np.float32)
-
     def most_likely(self) -> Int[np.ndarray, " N"]:
         """Returns each example's likeliest class."""
         best = np.asarray(self.sums).argmax(axis=1)

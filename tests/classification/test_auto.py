@@ -253,7 +253,7 @@ def test_too_few_examples_are_refused(tmp_path):
 
 @pytest.mark.slow
 def test_large_images_train_one_member_at_a_time(pictures, tmp_path, monkeypatch):
-    monkeypatch.setattr(networks, "_MAX_VMAPPED_INPUT", 0)
+    monkeypatch.setattr(networks, "_LARGE_IMAGE", 0)
     settings = custom(pictures, data__image_size=8, batch_size=8, epochs=3)
     train(settings, tmp_path / "run", devices=ONE)
     assert rows(tmp_path / "run/label_issues.csv")[0]["id"] == "blue/stray.png"

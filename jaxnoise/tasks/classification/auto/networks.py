@@ -18,7 +18,7 @@ FOLDS = 5
 _PIECES, _MAX_PIECED_NUMBERS = 8, 256
 _MAX_ONE_HOT = 512
 _QUANTILE_ROWS = 20_000
-_MAX_VMAPPED_INPUT = 64 * 64 * 3
+_LARGE_IMAGE = 64 * 64 * 3
 
 
 class CrossFit(methods.Method):
@@ -116,10 +116,12 @@ class FoldNetworks(nnx.Module):
             logits = member(x)
             return logits, *nnx.state(member, nnx.RngState, ...)
 
-        if x[0].size <= _MAX_VMAPPED_INPUT or x.ndim == 2:
+        if x.ndim == 2:
             logits, new_streams, new_state = jax.vmap(apply, out_axes=(1, None, 0))(stacked)
-        else:  # In turn and recomputed, five networks on large images need the memory of one.
-            parts = [jax.checkpoint(apply)(_member(stacked, fold)) for fold in range(FOLDS)]
+        else:  # Convolutions are four times slower under vmap.
+            # Recomputed in the backward pass, five large networks need about the memory of one.
+            each = jax.checkpoint(apply) if x[0].size > _LARGE_IMAGE else apply
+            parts = [each(_member(stacked, fold)) for fold in range(FOLDS)]
             logits, new_streams = jnp.stack([part[0] for part in parts], 1), parts[0][1]
             new_state = jax.tree.map(lambda *x: jnp.stack(x), *(part[2] for part in parts))
         nnx.update(self.members, new_streams, nnx.filter_state(new_state, nnx.Not(nnx.Param)))

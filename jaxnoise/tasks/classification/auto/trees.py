@@ -11,7 +11,6 @@ from jaxnoise.tasks.classification.classifier import ClassifierSpec, Scaling
 
 MAX_CLASSES = 50  # More need more rounds, each of which costs more.
 MAX_CELLS = 10_000  # Of columns × classes, to which the time of a split is proportional.
-MAX_CATEGORIES = 256  # The commonest values, over all columns.
 
 _HISTOGRAM_CELLS = 2**15
 _MAX_ROUNDS, _PATIENCE, _MIN_GAIN = 200, 10, 1e-4
@@ -31,21 +30,21 @@ _SETTINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class FoldTrees:
-    """XGBoost models of a row's numbers and its commonest categories.
+    """XGBoost models of a row's numbers and categories.
+
+    A category is one column, its token. Tokens are in the order of their frequency.
 
     Attributes:
       spec: The form of the inputs.
-      tokens: The categories that they read, each as a column of 0 and 1.
       boosters: One per fold.
     """
 
     spec: ClassifierSpec
-    tokens: np.ndarray
     boosters: list[Any]
 
     @staticmethod
     def suits(spec: ClassifierSpec, labels: np.ndarray, folds: np.ndarray) -> bool:
-        columns = spec.numbers + min(spec.category_tokens, MAX_CATEGORIES)
+        columns = spec.numbers + spec.slots.categories
         num_classes = len(spec.class_names)
         return num_classes <= MAX_CLASSES and 0 < columns * num_classes <= MAX_CELLS
 
@@ -59,10 +58,8 @@ class FoldTrees:
         scaling: Scaling,
     ) -> Self:
         """Grows all members a round at a time, while the out-of-fold likelihood rises."""
-        counts = np.asarray(spec.slots.unpack(inputs)[:, : spec.category_tokens].sum(axis=0))
-        tokens = np.sort(np.argsort(-counts, kind="stable")[:MAX_CATEGORIES])
-        x = _columns(inputs, spec, tokens)
-        affordable = _HISTOGRAM_CELLS // (max(spec.numbers, 1) * len(spec.class_names))
+        x = _columns(inputs, spec)
+        affordable = _HISTOGRAM_CELLS // (x.shape[1] * len(spec.class_names))
         bins = min(max(len(labels) // 32, 32), max(affordable, 16), 256)
         settings = _SETTINGS | {"num_class": len(spec.class_names), "max_bin": bins}
         members = [_member(x, labels, folds == fold, settings) for fold in range(FOLDS)]
@@ -76,10 +73,10 @@ class FoldTrees:
                     best, best_round = likelihood, number
                 elif number - best_round >= _PATIENCE:
                     break
-        return cls(spec, tokens, [booster[: best_round + 1] for booster, _, _ in members])
+        return cls(spec, [booster[: best_round + 1] for booster, _, _ in members])
 
     def __call__(self, inputs: np.ndarray, members: list[int]) -> np.ndarray:
-        x = _columns(inputs, self.spec, self.tokens)
+        x = _columns(inputs, self.spec)
         with ThreadPoolExecutor() as pool:
             each = list(pool.map(lambda member: self.boosters[member].inplace_predict(x), members))
         return np.mean(each, axis=0)
@@ -87,7 +84,7 @@ class FoldTrees:
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Each booster is saved as the bytes of XGBoost's binary JSON, which holds no code."""
         saved = [np.frombuffer(booster.save_raw("ubj"), np.uint8) for booster in self.boosters]
-        return {"tokens": self.tokens, **{str(fold): saved[fold] for fold in range(FOLDS)}}
+        return {str(fold): array for fold, array in enumerate(saved)}
 
     @classmethod
     def from_arrays(cls, spec: ClassifierSpec, arrays: dict[str, np.ndarray]) -> Self:
@@ -96,7 +93,6 @@ class FoldTrees:
         saved = [bytearray(arrays[str(fold)].tobytes()) for fold in range(FOLDS)]
         return cls(
             spec,
-            arrays["tokens"],
             [xgboost.Booster({"nthread": 1}, model_file=raw) for raw in saved],
         )
 
@@ -121,6 +117,7 @@ def _grow(booster: Any, seen: Any, unseen: Any, number: int) -> float:
     return float(np.log(probabilities[np.arange(len(labels)), labels] + 1e-9).sum())
 
 
-def _columns(inputs: np.ndarray, spec: ClassifierSpec, tokens: np.ndarray) -> np.ndarray:
-    one_hot = spec.slots.unpack(inputs)[:, tokens].toarray()
-    return np.hstack([inputs[:, : spec.numbers], one_hot], dtype=np.float32)
+def _columns(inputs: np.ndarray, spec: ClassifierSpec) -> np.ndarray:
+    first_slot = spec.numbers + spec.embedded
+    categories = inputs[:, first_slot : first_slot + spec.slots.categories]
+    return np.hstack([inputs[:, : spec.numbers], categories], dtype=np.float32)
