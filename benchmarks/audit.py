@@ -1,180 +1,194 @@
-"""`loss='auto'` against cleanlab, on the same network, optimizer and noisy labels.
+"""The default command beside what a user would run instead: scikit-learn, alone and with cleanlab.
 
-cleanlab predicts each example by 5-fold cross-validation, drops what it flags, and trains again.
-It gets whichever epoch count gives it the best test accuracy, and separately the best F1, on the
-first seed: an advantage that `auto` has not. Results are kept under runs/audit, so it resumes.
-
-CIFAR10N may name a local CIFAR-10_human.pt. NOISY_AG_NEWS names a folder with noisy_10k.jsonl.gz
-and test.jsonl.gz; without it that case is left out. SEEDS is 3 by default.
+It scores the tables in the folder TABLES, each NAME/train.csv.gz and NAME/test.csv.gz
+with a column `label`. Without TABLES it uses four that come with scikit-learn. A training table
+with a column `true_label` has real noise. Any other is taken as clean, and also gets two made-up
+noises, drawn from SEED. A lead is our figure minus that of the best rival, which is picked for each
+case and measure in hindsight. Results are kept under runs/audit, so it resumes.
 """
 
-import csv
-import dataclasses
-import functools
+import contextlib
 import json
 import os
-import statistics
+import sys
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from ml_collections import ConfigDict
-from scipy.special import softmax
+import pandas as pd
+from sklearn import compose, datasets, ensemble, impute, linear_model, metrics, preprocessing
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.model_selection import cross_val_predict, train_test_split
+from sklearn.pipeline import make_pipeline
 
+import jaxnoise as jn
 from benchmarks import timing
-from benchmarks.audit_data import cifar10_features
-from jaxnoise import config as configs
-from jaxnoise import mesh
-from jaxnoise.data import sources, tables
-from jaxnoise.tasks import settings
-from jaxnoise.tasks.classification import build as classification
-from jaxnoise.tasks.classification.task import Classification
+from jaxnoise import config
+from jaxnoise.models import encoders
+from jaxnoise.predict import predict
 from jaxnoise.train import train
-from jaxnoise.training import loop
-from jaxnoise.training.folder import RunFolder
 
 HOME = Path("runs/audit")
-# Each list reaches past cleanlab's best on both sides, but its F1 on the news still rises at 160.
-CLEANLAB_EPOCHS = {
-    "asymmetric": (1, 2, 3, 5, 10, 20, 40, 90),
-    "cifar10n": (1, 2, 3, 5, 10),
-    "fashion": (1, 2, 3, 5, 10),
-    "news": (3, 5, 10, 20, 40, 80, 160),
-}
-load = functools.cache(sources.load)
+FILTERS = "prune_by_noise_rate", "predicted_neq_given"
+MEASURES = "accuracy", "balanced accuracy", "average precision", "F1"
 
 
-def case_settings(name: str) -> dict[str, object]:
-    if name == "cifar10n":
-        path = os.environ.get("CIFAR10N", "")
-        source = cifar10_features(HOME / "cifar10.npz")
-        return {"data.source": str(source), "noise": f"human('worst', path={path!r})"}
-    if name == "news":
-        folder = Path(os.environ["NOISY_AG_NEWS"])
-        return {
-            "data.source": str(folder / "noisy_10k.jsonl.gz"),
-            "data.test_source": str(folder / "test.jsonl.gz"),
-            "data.label_column": "noisy_label",
-            "data.test_label_column": "gold_label",
-            "data.ignore_columns": "gold_label",
+class Case(NamedTuple):
+    train: pd.DataFrame
+    test: pd.DataFrame
+    true: np.ndarray
+
+    @property
+    def wrong(self) -> np.ndarray:
+        return self.train.label.to_numpy(str) != self.true
+
+
+def tables() -> Iterator[tuple[str, pd.DataFrame, pd.DataFrame]]:
+    if folder := os.environ.get("TABLES"):
+        for file in sorted(Path(folder).glob("*/train.csv.gz")):
+            kinds = {"label": str, "true_label": str}
+            parts = (pd.read_csv(f, dtype=kinds) for f in (file, file.with_name("test.csv.gz")))
+            yield file.parent.name, *parts
+        return
+    for name in ("breast_cancer", "digits", "iris", "wine"):
+        inputs, labels = getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
+        frame = inputs.assign(label=labels.astype(str))
+        yield name, *train_test_split(frame, test_size=0.4, stratify=labels, random_state=0)
+
+
+def cases(seed: int) -> Iterator[tuple[str, Case]]:
+    for name, training, test in tables():
+        if "true_label" in training:
+            true = training.pop("true_label").to_numpy(str)
+            yield f"{name}-real", Case(training, test, true)
+            continue
+        true = training.label.to_numpy(str)
+        names, ids = np.unique(true, return_inverse=True)
+        size = len(names)
+        one_way = np.eye(size)
+        one_way[::2] = 0.7 * one_way[::2] + 0.3 * np.roll(one_way, 1, axis=1)[::2]
+        noises = {
+            "clean": np.eye(size),
+            "symmetric": jn.noise.symmetric(size, 0.2),
+            "one-way": one_way,
         }
-    fashion = {"data.source": "fashion_mnist", "data.train_size": 10_000}
-    return {
-        "fashion": {**fashion, "noise": "symmetric(rate=0.6)"},
-        "asymmetric": {"data.source": "digits", "noise": "asymmetric(rate=0.4)"},
-        "clean": {"data.source": "digits"},
-    }[name]
+        for kind, matrix in noises.items():
+            given = names[np.asarray(jn.noise.corrupt(jax.random.key(seed), ids, matrix))]
+            yield f"{name}-{kind}", Case(training.assign(label=given), test, true)
 
 
-def wrong_labels(task: Classification, config: ConfigDict) -> np.ndarray:
-    if config.data.label_column != "noisy_label":
-        return task.given != task.dataset.train.labels
-    columns = tables.read(config.data.source, ["noisy_label"]).columns
-    return (columns["noisy_label"] != columns["gold_label"])[task.dataset.train.ids]
+def scores(case: Case, predicted: Any, flagged: Any = None, suspicion: Any = None) -> dict:
+    found = {
+        "accuracy": metrics.accuracy_score(case.test.label, predicted),
+        "balanced accuracy": metrics.balanced_accuracy_score(case.test.label, predicted),
+    }
+    if flagged is not None and case.wrong.any():
+        found["average precision"] = metrics.average_precision_score(case.wrong, suspicion)
+        found["F1"] = metrics.f1_score(case.wrong, flagged)
+    return found
 
 
-def scores(flagged: np.ndarray, wrong: np.ndarray, accuracy: float) -> dict[str, float]:
-    f1 = 2 * np.sum(flagged & wrong) / max(flagged.sum() + wrong.sum(), 1)
-    return {"accuracy": accuracy, "f1": f1, "flagged": flagged.mean(), "wrong": wrong.mean()}
+def ours(case: Case) -> dict:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        case.train.to_csv("train.csv", index=False)
+        case.test.to_csv("test.csv", index=False)
+        settings = {"data.source": "train.csv", "report": False}
+        with contextlib.redirect_stdout(sys.stderr):
+            summary = train(config.resolve(config.load("custom"), settings), "run")
+        predictions = predict("run", "test.csv")
+        issues = pd.read_csv("run/label_issues.csv").sort_values("row")
+    low, high = summary["estimated_noise_range"]
+    confidence = np.take_along_axis(predictions.probabilities, predictions.classes[:, None], 1)
+    found = scores(case, predictions.labels, issues.flagged, issues.score)
+    return found | {
+        "changed": issues.safe.mean(),
+        "in range": float(low <= case.wrong.mean() <= high),
+        "width": high - low,
+        "overconfidence": float(confidence.mean()) - found["accuracy"],
+    }
 
 
-def run_auto(task: Classification, config: ConfigDict, folder: Path) -> dict[str, float]:
-    summary = train(config, folder, load=load)
-    with (folder / "label_issues.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["flagged"] == "true"]
-    flagged = np.isin(task.dataset.train.ids, [int(row.get("row", row["id"])) for row in rows])
-    runs = [folder, *folder.glob("auto/?-?")]
-    steps = sum(max(int(step.name) for step in run.glob("checkpoints/[0-9]*")) for run in runs)
-    found = scores(flagged, wrong_labels(task, config), summary["test_accuracy"])
-    return {**found, "steps": steps, "rate": summary["estimated_noise_rate"]}
+def rival_inputs(case: Case) -> dict[str, tuple[Any, Any, Any]]:
+    """Returns each rival's model, training inputs and test inputs."""
+    frames = [part.drop(columns="label") for part in (case.train, case.test)]
+    linear = linear_model.LogisticRegression(max_iter=300)
+    if "text" in case.train:
+        words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
+        runs = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), min_df=3, sublinear_tf=True)
+        ngrams = compose.make_column_transformer((words, "text"), (runs, "text")).fit(frames[0])
+        encoder = encoders.text_encoder()  # The same one that jaxnoise uses.
+        return {
+            "n-grams": (linear, *map(ngrams.transform, frames)),
+            "embeddings": (linear, *(encoder(frame.text.tolist()) for frame in frames)),
+        }
+    numbers = make_pipeline(impute.SimpleImputer(strategy="median"), preprocessing.StandardScaler())
+    one_hot = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    is_number = compose.make_column_selector(dtype_include="number")
+    encode = compose.make_column_transformer((numbers, is_number), remainder=one_hot).fit(frames[0])
+    inputs = [encode.transform(frame) for frame in frames]
+    trees = ensemble.HistGradientBoostingClassifier(random_state=0)
+    return {"linear": (linear, *inputs), "trees": (trees, *inputs)}
 
 
-def fit_plain(task: Classification, config: ConfigDict, rows: np.ndarray, seed: int):
-    """Trains with cross-entropy, without testing after each epoch."""
-    dataset = dataclasses.replace(task.dataset, tests={})
-    part = dataclasses.replace(task, dataset=dataset, train_rows=rows, seed=seed)
-    with tempfile.TemporaryDirectory() as folder:
-        trained = loop.fit(
-            part,
-            settings.build_optimizer(config, part.size),
-            RunFolder(folder),
-            settings.loop_options(config),
-        )
-    return trained.model, len(trained.history) * -(-len(rows) // config.batch_size)
-
-
-def test_accuracy(task: Classification, model: object) -> float:
-    test = task.dataset.tests["test"]
-    return float(np.mean(task.pipeline.predict(model, test.inputs) == test.labels))
-
-
-def run_plain(task: Classification, config: ConfigDict, _: Path) -> dict[str, float]:
-    model, steps = fit_plain(task, config, task.train_rows, task.seed)
-    return {"accuracy": test_accuracy(task, model), "steps": steps}
-
-
-def run_cleanlab(task: Classification, config: ConfigDict, _: Path) -> dict[str, float]:
+def best_rival(case: Case) -> dict:
+    """Each model alone, and trained again without what each of cleanlab's filters flags."""
     from cleanlab.filter import find_label_issues
-    from sklearn.model_selection import StratifiedKFold
 
-    probabilities, steps = np.zeros((task.size, task.dataset.num_classes)), 0
-    folds = StratifiedKFold(5, shuffle=True, random_state=task.seed).split(task.given, task.given)
-    for number, (seen, unseen) in enumerate(folds, 1):
-        model, taken = fit_plain(task, config, seen, task.seed + number)
-        logits = np.concatenate(list(task.pipeline.apply(model, task.dataset.train.inputs, unseen)))
-        probabilities[unseen], steps = softmax(logits, axis=1), steps + taken
-    flagged = find_label_issues(task.given, probabilities, n_jobs=1)
-    model, taken = fit_plain(task, config, np.flatnonzero(~flagged), task.seed)
-    found = scores(flagged, wrong_labels(task, config), test_accuracy(task, model))
-    return {**found, "steps": steps + taken}
+    names, labels = np.unique(case.train.label.to_numpy(str), return_inverse=True)
+    results = []
+    for model, inputs, test_inputs in rival_inputs(case).values():
+        results.append(scores(case, names[model.fit(inputs, labels).predict(test_inputs)]))
+        held_out = cross_val_predict(model, inputs, labels, method="predict_proba")
+        suspicion = 1 - held_out[np.arange(len(labels)), labels]
+        for name in FILTERS:
+            flagged = find_label_issues(labels, held_out, filter_by=name, n_jobs=1)
+            predicted = names[model.fit(inputs[~flagged], labels[~flagged]).predict(test_inputs)]
+            results.append(
+                scores(case, predicted, flagged, suspicion) | {"changed": flagged.mean()}
+            )
+    table = pd.DataFrame(results)
+    return table.max().to_dict() | {"changed": table.changed.min()}
 
 
-def measure(name: str, run: Callable, seed: int, epochs: int = 0) -> dict[str, float]:
-    folder = HOME / f"{name}-{run.__name__.removeprefix('run_')}-{epochs}-{seed}"
-    file = folder.with_suffix(".json")
+def remembered(file: Path, measure: Any, case: Case) -> dict:
     if not file.exists():
-        loss = "auto" if run is run_auto else "cross_entropy()"
-        changes = {"seed": seed, "epochs": epochs, "loss": loss, "report": False}
-        config = configs.resolve(configs.load("custom"), case_settings(name), changes)
-        HOME.mkdir(parents=True, exist_ok=True)
-        log = folder.with_suffix(".log").open("w")
-        with log, redirect_stdout(log), jax.set_mesh(mesh.create()):
-            result = run(classification.build(config, load)[0], config, folder)
+        with warnings.catch_warnings(action="ignore"):
+            result = measure(case)
+        file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(result))
     return json.loads(file.read_text())
 
 
-def compare(name: str, seeds: range) -> list[list[str]]:
-    sides = {"auto": (run_auto, 0)}
-    if name == "clean":
-        sides["cross-entropy"] = run_plain, 0
-    else:
-        counts = CLEANLAB_EPOCHS[name]
-        first = {epochs: measure(name, run_cleanlab, 0, epochs) for epochs in counts}
-        for key in ("accuracy", "f1"):
-            best = max(counts, key=lambda epochs: first[epochs][key])
-            sides[f"cleanlab, {best} epochs"] = run_cleanlab, best
-    rows = []
-    for side, (run, epochs) in sides.items():
-        results = [measure(name, run, seed, epochs) for seed in seeds]
-        cells = [
-            mean_and_spread(results, key) for key in ("accuracy", "f1", "flagged", "rate", "wrong")
-        ]
-        rows.append([name, side, *cells, f"{statistics.mean(r['steps'] for r in results):,.0f}"])
-    return rows
+def summarize(mine: pd.DataFrame, rivals: pd.DataFrame) -> str:
+    lines = []
+    for kind in ("clean", "symmetric", "one-way", "real", ""):
+        if len(rows := mine.index[mine.index.str.endswith(kind)]):
+            leads = (mine.loc[rows] - rivals.loc[rows])[list(MEASURES)].mean()
+            cells = ["" if np.isnan(lead) else f"{lead:+.1f}" for lead in leads]
+            lines.append([kind or "all", len(rows), *cells])
+    clean, lead = mine.index.str.endswith("clean"), mine.accuracy - rivals.accuracy
+    facts = (
+        f"Worst lead in accuracy: {lead.min():+.1f} ({lead.idxmin()}). Labels changed on clean "
+        f"tables: {mine.changed[clean].mean():.1f}%, against {rivals.changed[clean].mean():.1f}%. "
+        f"The range holds the true rate in {mine['in range'].mean():.0f}% of cases, and is "
+        f"{mine.width.mean():.0f} points wide. Mean confidence is "
+        f"{mine.overconfidence.abs().mean():.1f} points from the accuracy "
+        f"({mine.overconfidence.min():+.1f} to {mine.overconfidence.max():+.1f})."
+    )
+    return f"{timing.table(['Noise', 'Cases', *MEASURES], lines)}\n\n{facts}"
 
 
-def mean_and_spread(results: list[dict[str, float]], key: str) -> str:
-    values = [100 * result[key] for result in results if key in result]
-    spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-    return f"{statistics.mean(values):.1f}{spread}" if values else ""
-
-
-def main(cases: Sequence[str] = ("clean", "asymmetric", "news", "cifar10n", "fashion")) -> None:
-    seeds = range(int(os.environ.get("SEEDS", "3")))
-    cases = [name for name in cases if name != "news" or "NOISY_AG_NEWS" in os.environ]
-    header = ["Case", "Method", "Accuracy", "F1", "Flagged", "Estimated wrong", "Wrong", "Steps"]
-    print(timing.table(header, [row for name in cases for row in compare(name, seeds)]), flush=True)
+def main(names: Sequence[str] = ()) -> None:
+    """`audit:NAME` keeps to the tables whose names begin so."""
+    seed = int(os.environ.get("SEED", "0"))
+    results: dict[str, dict] = {"ours": {}, "rivals": {}}
+    for name, case in cases(seed):
+        if name.startswith(tuple(names) or ""):
+            for side, measure in (("ours", ours), ("rivals", best_rival)):
+                file = HOME / f"{name}-{seed}-{side}.json"
+                results[side][name] = remembered(file, measure, case)
+    print(summarize(*(100 * pd.DataFrame(side).T for side in results.values())))

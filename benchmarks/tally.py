@@ -48,7 +48,7 @@ def stepper(task: Classification, config: configs.Settings, kind: type) -> Calla
 def measure(shape: tuple[int, ...], classes: int, file: Path) -> list[object]:
     inputs = np.random.default_rng(0).standard_normal((EXAMPLES, *shape), np.float32)
     np.savez(file, x=inputs, y=np.arange(EXAMPLES) % classes)
-    config = configs.resolve(configs.load("custom"), {"data.source": str(file)})
+    config = configs.resolve(configs.load("custom"), {"data.source": str(file), "loss": "vce(a=1)"})
     task = classification.build(config, sources.load)[0]
     kinds = {"with": ClassificationObjective, "without": Forgetful}
     times = timing.compare({k: stepper(task, config, v) for k, v in kinds.items()}, 41, least=0.05)
