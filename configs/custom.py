@@ -2,7 +2,7 @@
 
     python -m jaxnoise.train --config custom --config.data.source=PATH
 
-The network and the preprocessing follow from the data, and the loss from the noise in its labels.
+The models and the preprocessing follow from the data, and the loss from the noise in its labels.
 docs/your-data.md goes from a CSV to a corrected copy of it.
 """
 
