@@ -9,7 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import numpy as np
@@ -34,7 +34,7 @@ class Checkpoints:
             cleanup_tmp_directories=writing,
             enable_async_checkpointing=False,
         )
-        self.directory = directory
+        self.directory, self._writing = directory, writing
         try:
             with _quiet():
                 self._manager = ocp.CheckpointManager(directory, options=options)
@@ -77,12 +77,20 @@ class Checkpoints:
     def restore(self, like: dict[str, Tree], say: Callable[[str], None]) -> dict[str, Tree] | None:
         """Returns the newest sound checkpoint, sharded as `like` is, or None if there is none."""
         damaged: dict[int, str] = {}
-        for step in sorted(self._manager.all_steps(), reverse=True):
+        steps = sorted(self._manager.all_steps(), reverse=True)
+        marked = [step for step in steps if self._mark(step).exists()]
+        barrier()
+        for step in steps:
+            if step in marked:
+                damaged[step] = self._mark(step).read_text()
+                continue
             try:
                 with _quiet():
                     restored = self._read(step, _filled(like))
             except Exception as error:  # Damage shows as whatever the reader of each file raises.
                 damaged[step] = gist(error)
+                if self._writing and step != steps[-1] and _spans_processes(like):
+                    self._leave(step, damaged[step])
                 continue
             for newer, cause in damaged.items():
                 say(f"The checkpoint of step {newer} is damaged ({cause}); using step {step}.")
@@ -103,6 +111,17 @@ class Checkpoints:
         if any(checksum(saved[name]) != saved["sums"][name] for name in like):
             raise ValueError("its checksum does not match")
         return {name: saved[name] for name in like}
+
+    def _mark(self, step: int) -> epath.Path:
+        return self.directory / str(step) / "damaged.txt"
+
+    def _leave(self, step: int, cause: str) -> NoReturn:
+        """The others have read other shards, and are waiting in Orbax, where no word reaches."""
+        self._mark(step).write_text(cause)
+        raise UserError(
+            f"The checkpoint of step {step} is damaged ({cause}). Repeat the command to resume "
+            "from the one before."
+        )
 
     def _abandon(self, step: int) -> None:
         """Waits for a failed save's other threads, which fail in turn, and frees its space."""
@@ -125,6 +144,11 @@ class Checkpoints:
             (self.directory / str(step)).rename(target)
         barrier()
         self._manager.reload()
+
+
+def _spans_processes(tree: Tree) -> bool:
+    arrays = jax.tree.leaves(tree)
+    return not all(array.is_fully_addressable or array.is_fully_replicated for array in arrays)
 
 
 def _cause(error: Exception) -> str:

@@ -20,7 +20,7 @@ from tensorboardX.proto.event_pb2 import Event
 from jaxnoise import command, files, reports
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.train import train
-from jaxnoise.training import loop, progress
+from jaxnoise.training import checkpoints, loop, progress
 from jaxnoise.training.folder import UNFINISHED_SUMMARY, RunFolder
 from jaxnoise.training.signals import Signals
 from jaxnoise.training.task import Results
@@ -183,6 +183,20 @@ def test_unreadable_checkpoints_resume_once_restored(blobs, runs, copy):
         train(blobs, folder)
     shutil.copytree(runs / "stopped/checkpoints", folder / "checkpoints", dirs_exist_ok=True)
     train(blobs, folder)
+    chex.assert_trees_all_equal(weights(folder), weights(runs / "finished"))
+
+
+def test_damage_that_one_process_alone_sees_heals_on_the_next_start(
+    blobs, runs, copy, monkeypatch, capsys
+):
+    folder = copy("finished")
+    (folder / "summary.json").unlink()
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="Repeat the command"):
+        patch.setattr(checkpoints, "_spans_processes", lambda tree: True)
+        patch.setattr(checkpoints, "checksum", lambda tree: -1)
+        train(blobs, folder)
+    train(blobs, folder)  # As a process whose own shard is sound.
+    assert "step 21 is damaged" in capsys.readouterr().out
     chex.assert_trees_all_equal(weights(folder), weights(runs / "finished"))
 
 
