@@ -87,6 +87,11 @@ def check(splits: Sequence[LazyPictures]) -> None:
     _inspect(splits)
 
 
+def _cores() -> int:
+    """Returns the number of cores that this process may use; on Python 3.12, the machine's."""
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
 def _inspect(splits: Sequence[LazyPictures]) -> int:
     """Returns the most bits that any 16-bit picture uses, if all pictures can be read."""
 
@@ -99,7 +104,7 @@ def _inspect(splits: Sequence[LazyPictures]) -> int:
         return decoding.bits_used(decoded)
 
     found: list[int | UnreadableImage] = []
-    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
+    with ThreadPoolExecutor(_cores()) as pool:
         for split in splits:
             for start in range(0, len(split), _CHUNK):
                 keys = split.keys[start : start + _CHUNK]
@@ -144,7 +149,7 @@ def to_array(pictures: Pictures, shape: Shape) -> np.ndarray:
         for row in range(len(images)):
             fill(row)
     else:
-        with ThreadPoolExecutor(os.process_cpu_count()) as pool:
+        with ThreadPoolExecutor(_cores()) as pool:
             list(pool.map(fill, range(len(images))))
     return images
 
@@ -184,7 +189,7 @@ def stream(
         return
     ahead = _BATCHES_AHEAD * rows.shape[1]
     # Pillow decodes and resizes outside the interpreter lock, so threads are enough.
-    threads = min(2 * (os.process_cpu_count() or 1), _MAX_THREADS, ahead)
+    threads = min(2 * _cores(), _MAX_THREADS, ahead)
     iterator = iter(
         grain.MapDataset.source(rows.reshape(-1))
         .map(read)
