@@ -33,7 +33,13 @@ def configure() -> None:
         keep_freed_memory()
         _add_xla_flag("xla_cpu_prefer_vector_width", "512")  # A preference: AVX2 stays at 256.
         # As fast as the default order of operations, in a third less memory for a ResNet.
-        _add_xla_flag("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+        # Between processes it can deadlock a step with sharded parameters.
+        if not _on_cluster():
+            _add_xla_flag("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+
+
+def _on_cluster() -> bool:
+    return bool(os.environ.get("JAXNOISE_CLUSTER")) or jax.distributed.is_initialized()
 
 
 def _on_cpu() -> bool:
@@ -78,7 +84,7 @@ def _cache_compiled_code() -> None:
         return
     # Only the first process writes the cache. If the others cannot see it, as where each machine
     # has its own home, they wait for it to take part in tuning what it has already compiled.
-    if os.environ.get("JAXNOISE_CLUSTER") or jax.distributed.is_initialized():
+    if _on_cluster():
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxnoise", "xla")
