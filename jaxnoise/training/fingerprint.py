@@ -157,7 +157,7 @@ def _named_files(setting: str) -> Iterator[tuple[str, str]]:
         with contextlib.suppress(OSError, ValueError, RuntimeError, ImportError):  # Not a path.
             if (file := epath.Path(text).expanduser()).is_file():
                 with file.open("rb") as stream:
-                    yield text, hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+                    yield text, hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def _version(file: Path) -> tuple[int, ...]:

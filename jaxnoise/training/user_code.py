@@ -86,7 +86,7 @@ def _imports(tree: ast.Module, module: str) -> Iterator[str]:
         elif isinstance(node, ast.ImportFrom):
             relative = "." * node.level + (node.module or "")
             with contextlib.suppress(ImportError):
-                base = importlib.util.resolve_name(relative, spec and spec.parent)
+                base = importlib.util.resolve_name(relative, spec.parent if spec else None)
                 yield from (f"{base}.{alias.name}" for alias in node.names)
 
 
