@@ -1,7 +1,7 @@
 """Immutable dataclasses that pass through `jit` and `vmap`, as losses and methods do."""
 
 import dataclasses
-from typing import Any
+from typing import Any, dataclass_transform
 
 import jax
 
@@ -29,3 +29,11 @@ def register(cls: Any, *, repr: bool = True) -> None:
         return cls(**dict(zip(fixed + leaves, (*statics, *children), strict=True)))
 
     jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+class Pytree:
+    """Each subclass is a frozen dataclass and a pytree."""
+
+    def __init_subclass__(cls) -> None:
+        register(cls)

@@ -26,7 +26,10 @@ from jaxnoise.training.folder import FREE_KEYS, UNFINISHED_SUMMARY, RunFolder
 from jaxnoise.training.progress import say
 from jaxnoise.training.task import Task
 
-TASKS = {"classification": classification.build, "language": language.build}
+TASKS: dict[str, Callable[..., tuple[Task, list[str]]]] = {
+    "classification": classification.build,
+    "language": language.build,
+}
 
 
 def train(

@@ -95,7 +95,7 @@ class TextFile:
     def verbatim(self) -> tuple[str, str]:
         """Returns the whole text, and the encoding in which it gives the same bytes again."""
         with _open_text(self) as stream:
-            content, encoding = stream.buffer.read(), stream.encoding
+            content, encoding = bytes(stream.buffer.read()), stream.encoding
             text = content.decode(encoding)
         if text.encode(encoding) != content:  # Some encodings have two codes for one character.
             raise UserError(f"{self.path} cannot be copied exactly. Save it as UTF-8.")

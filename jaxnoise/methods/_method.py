@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol, dataclass_transform
+from typing import Any, Protocol
 
 from jaxtyping import Array, Float, Int, Key
 
-from jaxnoise._pytree import register, static
+from jaxnoise._pytree import Pytree
 from jaxnoise.losses import Loss
 
 
@@ -37,8 +37,7 @@ class Network(Protocol):
         """Uses the weights being trained or, in evaluation mode, others such as a teacher's."""
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
-class Method:
+class Method(Pytree):
     """A way to train with a loss: an immutable pytree whose leaves are its hyperparameters.
 
     This class is plain training. A subclass lists its hyperparameters as annotated fields, and
@@ -50,9 +49,6 @@ class Method:
     """
 
     loss: Loss
-
-    def __init_subclass__(cls) -> None:
-        register(cls)
 
     def init(self, labels: Int[Array, " N"], num_classes: int, weights: Any) -> Any:
         """Returns the method's state before the first step: any pytree of arrays.
@@ -74,9 +70,6 @@ class Method:
     def update(self, state: Any, batch: Batch, logits: Float[Array, "B K"], weights: Any) -> Any:
         """Returns the next state, from the logits of `losses` and the weights after the step."""
         return state
-
-
-register(Method)
 
 
 def plain(loss: Loss) -> Method:

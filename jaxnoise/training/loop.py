@@ -261,5 +261,10 @@ def _optimizer_metrics(constants: Constants, state: TrainState) -> dict[str, jax
 def _best(history: History) -> dict[str, Any]:
     if "validation_score" in history[0]:
         return max(history, key=lambda metrics: metrics["validation_score"])
-    # A language run begun by 0.1.0 has token accuracies under the plain name, and keeps to them.
-    return max(history, key=lambda m: m.get("validation_token_accuracy", m["validation_accuracy"]))
+    # A language run of format 1 has token accuracies under the plain name, and keeps to them.
+    return max(history, key=lambda m: m[_accuracy_key(m)])
+
+
+def _accuracy_key(metrics: dict[str, Any]) -> str:
+    by_token = "validation_token_accuracy"
+    return by_token if by_token in metrics else "validation_accuracy"

@@ -70,8 +70,8 @@ def create(
     constants = Constants(graph, microbatches, sharded, frozen, objective, optimizer, key)
     weights = {"params": params, "buffers": buffers}
     step, totals = mesh.place((np.int32(0), np.zeros(2, np.float32)))
-    states = _initial_states(constants, weights)
-    return constants, TrainState(step, weights, *states, totals, average)
+    optimizer_state, objective_state = _initial_states(constants, weights)
+    return constants, TrainState(step, weights, optimizer_state, objective_state, totals, average)
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -36,7 +37,8 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     source = _dataset(config, load)
     noisy = apply_noise(config.noise, source, jax.random.split(jax.random.key(config.seed))[0])
 
-    dataset, encoder = source, {}
+    dataset = source
+    encoder: dict[str, Any] = {}
     if name := pretrained.image_model(config, source):
         dataset, encoder = pretrained.embed_pictures(source, name)
     pipeline = InputPipeline.of(dataset, config)

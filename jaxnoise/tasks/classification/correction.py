@@ -107,7 +107,9 @@ def _checksums(
     if id_column:
         ids[review.rows] = matching.id_checksums(review.ids)
     if saved is None:  # The earliest runs have none, which leaves their ids and labels to go by.
-        return matching.RowChecksums(ids, ids, ids), matching.RowChecksums(*[now.ids] * 3)
+        return matching.RowChecksums(ids, ids, ids), matching.RowChecksums(
+            now.ids, now.ids, now.ids
+        )
     return matching.RowChecksums(ids, saved, saved), now
 
 

@@ -31,7 +31,7 @@ def class_accuracies(
     counts, hits = np.bincount(labels), np.bincount(labels, predicted == labels)
     return [
         {"name": class_names[k], "count": int(counts[k]), "accuracy": float(hits[k] / counts[k])}
-        for k in np.flatnonzero(counts)
+        for k in np.flatnonzero(counts).tolist()
     ]
 
 

@@ -90,8 +90,8 @@ class FoldNetworks(nnx.Module):
             spec.build_network(member_key, shape, slots, restoring=restoring, own=own)
             for member_key in jax.random.split(key, FOLDS)
         ]
-        graph, streams, _ = nnx.split(members[0], nnx.RngState, ...)
-        states = [nnx.state(member, nnx.Not(nnx.RngState)) for member in members]
+        graph, streams, _ = _split(members[0])
+        states = [_split(member)[2] for member in members]
         # They share their random streams, as drawing dropout masks is much of a small net's cost.
         self.members = nnx.merge(graph, streams, jax.tree.map(lambda *x: np.stack(x), *states))
 
@@ -109,12 +109,12 @@ class FoldNetworks(nnx.Module):
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
         x = self._encode(inputs)
-        graph, streams, stacked = nnx.split(self.members, nnx.RngState, ...)
+        graph, streams, stacked = _split(self.members)
 
         def apply(state: nnx.State) -> tuple[jax.Array, nnx.State, nnx.State]:
             member = nnx.merge(graph, streams, state, copy=True)
             logits = member(x)
-            return logits, *nnx.state(member, nnx.RngState, ...)
+            return logits, *_split(member)[1:]
 
         if x.ndim == 2:
             logits, new_streams, new_state = jax.vmap(apply, out_axes=(1, None, 0))(stacked)
@@ -136,7 +136,7 @@ class FoldNetworks(nnx.Module):
         return self._network(fold)(self._encode(inputs)) + self.log_shares[...]
 
     def _network(self, fold: jax.Array | int) -> Any:
-        graph, streams, stacked = nnx.split(self.members, nnx.RngState, ...)
+        graph, streams, stacked = _split(self.members)
         return nnx.merge(graph, streams, _member(stacked, fold), copy=True)
 
     def _encode(self, inputs: jax.Array) -> jax.Array:
@@ -164,6 +164,13 @@ def log_shares(labels: np.ndarray, num_classes: int) -> np.ndarray:
     """Returns the log of each class's share of the labels. An absent class counts as half a row."""
     counts = np.maximum(np.bincount(labels, minlength=num_classes), 0.5)
     return np.log(counts / len(labels)).astype(np.float32)
+
+
+def _split(network: nnx.Module) -> tuple[nnx.GraphDef, nnx.State, nnx.State]:
+    """Returns its structure, its random streams, and the rest of its state."""
+    graph, state = nnx.split(network)
+    streams, rest = nnx.split_state(state, nnx.RngState, ...)
+    return graph, streams, rest
 
 
 def _member(stacked: nnx.State, fold: jax.Array | int) -> nnx.State:
