@@ -27,6 +27,7 @@ class CNN(Classifier):
         hidden: int,
         rngs: nnx.Rngs,
         dtype: DTypeLike,
+        dropout: float = 0.0,
     ):
         shrink = 2 ** len(stages)
         height, width, channels = image_shape(input_shape, min_side=shrink)
@@ -41,13 +42,15 @@ class CNN(Classifier):
         self.norm = BatchNorm(hidden)
         self.head = Dense(hidden, num_classes, rngs=rngs)
         self.dtype = jnp.dtype(dtype)
+        self.dropout = _dropout(dropout, rngs)
 
     def body(self, x: Array) -> Array:
         x = pixels_first(x)
         for conv in self.convs:
             x = jax.nn.relu(conv(x))
         flat = x.transpose(2, 0, 1, 3).reshape(x.shape[2], -1)
-        return jax.nn.relu(self.norm(self.hidden(flat)))
+        drop = self.dropout or (lambda x: x)
+        return drop(jax.nn.relu(self.norm(self.hidden(drop(flat)))))
 
 
 class MLP(Classifier):
@@ -64,8 +67,8 @@ class MLP(Classifier):
         self.layers = nnx.List(Dense(a, b, rngs=rngs) for a, b in itertools.pairwise(widths))
         self.head = Dense(widths[-1], num_classes, rngs=rngs)
         self.dtype = jnp.dtype(dtype)
-        self.input_dropout = nnx.Dropout(dropout / 3, rngs=rngs) if dropout else None
-        self.dropout = nnx.Dropout(dropout, rngs=rngs) if dropout else None
+        self.input_dropout = _dropout(dropout / 3, rngs)
+        self.dropout = _dropout(dropout, rngs)
 
     def body(self, x: Array) -> Array:
         x = x.reshape(len(x), -1)
@@ -79,11 +82,23 @@ class MLP(Classifier):
 
 
 def cnn4(
-    input_shape: Sequence[int], num_classes: int, *, rngs: nnx.Rngs, dtype: DTypeLike = jnp.float32
+    input_shape: Sequence[int],
+    num_classes: int,
+    *,
+    rngs: nnx.Rngs,
+    dtype: DTypeLike = jnp.float32,
+    dropout: float = 0.0,
 ) -> CNN:
-    """The 4-layer CNN of the MNIST recipes (Ma et al., 2020)."""
+    """The 4-layer CNN of the MNIST recipes (Ma et al., 2020). They have no `dropout`."""
     return CNN(
-        input_shape, num_classes, stages=(32, 64), depth=1, hidden=128, rngs=rngs, dtype=dtype
+        input_shape,
+        num_classes,
+        stages=(32, 64),
+        depth=1,
+        hidden=128,
+        rngs=rngs,
+        dtype=dtype,
+        dropout=dropout,
     )
 
 
@@ -115,6 +130,11 @@ def mlp(
     """
     if not isinstance(widths, Sequence) or not all(isinstance(w, int) and w > 0 for w in widths):
         raise UserError(f"widths must be positive integers such as (256,), not {widths!r}.")
-    if not 0 <= dropout < 1:
-        raise UserError(f"dropout must be from 0 to below 1, not {dropout!r}.")
     return MLP((math.prod(input_shape), *widths), num_classes, rngs, dtype, dropout)
+
+
+def _dropout(rate: float, rngs: nnx.Rngs) -> nnx.Dropout | None:
+    """None at a rate of 0, so that the model holds no random stream."""
+    if not 0 <= rate < 1:
+        raise UserError(f"dropout must be from 0 to below 1, not {rate!r}.")
+    return nnx.Dropout(rate, rngs=rngs) if rate else None
