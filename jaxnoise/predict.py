@@ -19,7 +19,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         check_output(arguments.output, arguments.input)
         predictions = predict(arguments.workdir, arguments.input, model=arguments.model)
         predictions.write(arguments.output)
-        print(*predictions.notes, sep="\n", end="\n" * bool(predictions.notes))
+        for note in predictions.notes:
+            print(note)
         print(f"Predictions written to {arguments.output}: {len(predictions.ids):,}")
 
 

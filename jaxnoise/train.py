@@ -1,7 +1,6 @@
 """Trains one model. The same command resumes it. Override any setting with --config.KEY=VALUE."""
 
 import functools
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -98,22 +97,12 @@ def _build(
     """Returns the task, the lines that introduce it, and the fingerprint of its inputs."""
     if folder.has_old_auto() and folder.summary():  # Only its data is compared; spare the encoder.
         config = configs.resolve(config, {"data.image_model": "none"})
-    _check_batch(config.batch_size, config.microbatches)
+    shared.check_batch(config.batch_size, config.microbatches)
     shared.check_optimizer(config.optimizer)
     with hub.recording() as models:
         task, introduction = TASKS[config.task](config, _loader_for(folder, load))
     settings = {k: v for k, v in configs.flatten(config).items() if k not in FREE_KEYS}
     return task, introduction, fingerprint.of_run(task, settings, models)
-
-
-def _check_batch(batch_size: int, microbatches: int) -> None:
-    parts = mesh.size() * microbatches
-    if batch_size % parts:
-        raise UserError(
-            f"A batch of {batch_size} does not split over {mesh.size()} devices and {microbatches} "
-            f"microbatches. Use --config.batch_size={math.ceil(batch_size / parts) * parts} in a "
-            "new run; resume an old one on a number of devices that fits."
-        )
 
 
 def _fit(task: Task, config: ConfigDict, folder: RunFolder) -> dict[str, Any]:

@@ -152,22 +152,45 @@ def unmixed(q: Probabilities, matrix: Float[np.ndarray, "K K"] | None) -> Probab
     return p
 
 
-def fit_sharpness(p: Probabilities, likelihoods: Float[np.ndarray, "N M"]) -> float:
+def fit_sharpness(
+    p: Probabilities, likelihoods: Float[np.ndarray, "N M"], given: np.ndarray, num_classes: int
+) -> float:
     """Returns an inverse temperature s that maximizes `Σ_n log Σ_k p[n, k]^s · T[k, label_n]`.
 
-    `p^s` is normalized, and `likelihoods` holds the entries of T. A few examples fit a wide range
-    of s about equally well, so it is the one nearest 1 that is within 2 of the maximum.
+    `p^s` is normalized, `likelihoods` holds the entries of T, and `given` marks the labels. A few
+    examples fit a wide range of s about equally well, so it is the one nearest 1 that is within 2
+    of the maximum.
 
     Reference: temperature scaling, from Guo et al., "On Calibration of Modern Neural Networks"
     (2017), here through the noise matrix.
     """
     stride = math.ceil(p.size / _FITTED_CELLS)
-    p, likelihoods = p[::stride], likelihoods[::stride]
-    fits = np.array(
-        [np.log(np.sum(sharpened(p, s) * likelihoods, axis=1) + TINY).sum() for s in _SHARPNESSES]
-    )
+    p, likelihoods, given = p[::stride], likelihoods[::stride], given[::stride]
+    flip = np.mean(likelihoods, where=~given)
+
+    def fit(sharpness: float) -> float:
+        kept = sharpened(p, sharpness)
+        dropped = _dropped_mass(kept, given, num_classes)
+        chances = (np.sum(kept * likelihoods, axis=1) + dropped * flip) / (1 + dropped)
+        return np.log(chances + TINY).sum()
+
+    fits = np.array([fit(sharpness) for sharpness in _SHARPNESSES])
     plausible = _SHARPNESSES[fits >= fits.max() - 2]
     return float(plausible[np.abs(np.log(plausible)).argmin()])
+
+
+def _dropped_mass(p: Probabilities, given: np.ndarray, num_classes: int) -> np.ndarray | float:
+    """Estimates the probability of the classes that a sparse tally lacks, beside a kept mass of 1.
+
+    A label that is the least likely candidate was kept only for being the label. Such labels are a
+    sample of the dropped classes, and show how those compare with the last class kept on merit.
+    """
+    if p.shape[1] == num_classes:
+        return 0.0
+    least, next_least = np.partition(p, 1, axis=1)[:, :2].T
+    forced = np.sum(p, axis=1, where=given) <= least
+    ratio = np.mean(least[forced] / np.maximum(next_least[forced], TINY)) if forced.any() else 0
+    return (num_classes - p.shape[1]) * ratio * np.where(forced, next_least, least)
 
 
 def sharpened(p: Probabilities, sharpness: float) -> Probabilities:

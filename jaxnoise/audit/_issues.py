@@ -97,7 +97,7 @@ def find_issues(
     matrix = _learnt_matrix(noise, tally)
     p = unmixed(q, matrix)
     likelihoods = noise.likelihood(classes, labels[:, None]).astype(np.float32)
-    sharpness = fit_sharpness(p, likelihoods) if noise.informative else 1.0
+    sharpness = fit_sharpness(p, likelihoods, given, num_classes) if noise.informative else 1.0
 
     least = _noise.least_rate(labels, q, classes, num_classes) if noise.informative else 0.0
     predicted = _noise.most_likely(p, classes)
@@ -158,7 +158,7 @@ def _modest_sharpness(
     from 0.4 to 0.6, the temperature shifts to the one that takes the labels to be right.
     """
     shift = float(np.clip((weakness - 0.4) / 0.2, 0, 1))
-    without_noise = fit_sharpness(p, _noise.symmetric(given, 1e-3, num_classes))
+    without_noise = fit_sharpness(p, _noise.symmetric(given, 1e-3, num_classes), given, num_classes)
     return sharpness ** (1 - shift) * without_noise**shift
 
 

@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from jaxnoise.data.dataset import Pictures, Split
+from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError
 
 # More copies than both of these are a common value rather than one item.
 _MOST_COPIES, _MOST_COPIES_SHARE = 10, 0.02
+_MOST_VOTES = 100
+_CHANCE_COPIES = 0.01
 _CHUNK = 1024
 
 
@@ -71,7 +73,7 @@ def _midpoints(sizes: np.ndarray) -> np.ndarray:
 
 
 def duplicate_groups(split: Split) -> np.ndarray:
-    """Returns a number per row that the rows of one item, such as its votes, share.
+    """Returns a number per row that rows share if they must stay on one side of a hold-out split.
 
     They have the same name, or identical inputs that are not common. Labels play no part.
     Pictures on disk are each read once.
@@ -80,6 +82,49 @@ def duplicate_groups(split: Split) -> np.ndarray:
     common = np.bincount(groups)[groups] > max(_MOST_COPIES, _MOST_COPIES_SHARE * len(split))
     groups = np.where(common, len(split) + np.arange(len(split)), groups)
     return groups if split.names is None else _merged_by_name(groups, split.names)
+
+
+def items(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Returns two numbers per training row: its item, and its group of related items.
+
+    Rows are votes on one item if their inputs are identical, and either they have one name or the
+    match cannot be chance. Rows of one name but other inputs, such as a customer's, are only
+    related: they are held out together, but say nothing of each other's labels.
+    """
+    split = dataset.train
+    copies, rows = _numbered(_digests(split.inputs)), np.arange(len(split))
+    item = np.where(_are_duplicates(dataset, copies), copies, len(rows) + rows)
+    if split.names is None:
+        return item, item
+    names = _numbered(split.names.tolist())
+    # A name that very many rows have, such as "NA", is none.
+    unnamed = np.bincount(names)[names] > max(_MOST_VOTES, _MOST_COPIES_SHARE * len(rows))
+    names = np.where(unnamed, len(rows) + rows, names)
+    item = _merged_by_name(item, names * len(rows) + copies)
+    return item, _merged_by_name(item, names)
+
+
+def _are_duplicates(dataset: Dataset, copies: np.ndarray) -> np.ndarray:
+    """Returns whether each row has copies that are one example again, not others that look alike.
+
+    Pictures and texts do not repeat by chance. Rows of categories and small numbers do, and a model
+    has to learn from such rows what each combination means.
+    """
+    inputs, counts = dataset.train.inputs, np.bincount(copies)[copies]
+    repeated = (counts > 1) & (counts <= max(_MOST_COPIES, _MOST_COPIES_SHARE * len(copies)))
+    only_embedded = dataset.embedded and not dataset.slots.words
+    if not isinstance(inputs, np.ndarray) or inputs.ndim > 2 or only_embedded or not repeated.any():
+        return repeated
+    has_words = (inputs[:, inputs.shape[1] - dataset.slots.words :] > 0).any(axis=1)
+    numbers = inputs[:, : inputs.shape[1] - dataset.slots.size - dataset.embedded]
+    # How many other rows would have the same numbers, if the columns were independent.
+    expected = np.full(len(inputs), float(len(inputs)))
+    for column in numbers.T:
+        _, value, frequency = np.unique(column, return_inverse=True, return_counts=True)
+        expected *= frequency[value] / len(inputs)
+    measured = ~np.isin(numbers, (0, 1)).all(axis=1)  # A row of missing numbers has only these.
+    improbable = measured & (expected < _CHANCE_COPIES) & (counts <= _MOST_COPIES)
+    return repeated & (has_words | improbable)
 
 
 def _merged_by_name(groups: np.ndarray, names: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxnoise import expressions, losses
+from jaxnoise import expressions, losses, mesh
 from jaxnoise.config import DEFAULTS
 from jaxnoise.errors import UserError
 from jaxnoise.training import loop
@@ -76,6 +76,16 @@ def validation_share(config: ConfigDict, has_tests: bool) -> float:
 def check_train_size(wanted: int, available: int) -> None:
     if wanted > available:
         raise UserError(f"data.train_size is {wanted:,}, but there are only {available:,}.")
+
+
+def check_batch(batch_size: int, microbatches: int) -> None:
+    parts = mesh.size() * microbatches
+    if batch_size % parts:
+        raise UserError(
+            f"A batch of {batch_size} does not split over {mesh.size()} devices and {microbatches} "
+            f"microbatches. Use --config.batch_size={math.ceil(batch_size / parts) * parts} in a "
+            "new run; resume an old one on a number of devices that fits."
+        )
 
 
 def check_optimizer(optimizer: ConfigDict) -> None:

@@ -214,3 +214,18 @@ def test_a_tally_does_not_grow_with_the_classes():
 def test_bad_arguments(labels, predictions, message):
     with pytest.raises(ValueError, match=message):
         find_issues(labels, predictions)
+
+
+def test_a_sparse_tally_is_calibrated_like_the_whole_predictions():
+    rng, size, classes = np.random.default_rng(0), 10_000, 100
+    true = rng.integers(classes, size=size)
+    labels = np.where(rng.random(size) < 0.2, rng.integers(classes, size=size), true)
+    p = np.exp(3 * (rng.normal(size=(size, classes)) + 3 * np.eye(classes)[true]))
+    q = (0.8 * p / p.sum(axis=1, keepdims=True) + 0.2 / classes).astype(np.float32)
+    tally = Tally.empty(size, classes, 16).add(np.arange(size), labels, q)
+    dense, sparse = (
+        find_issues(labels, each, num_classes=classes, cautious=True) for each in (q, tally)
+    )
+    accuracy = np.mean(q.argmax(axis=1) == true)
+    assert sparse.calibration(q).max(axis=1).mean() == pytest.approx(accuracy, abs=0.06)
+    assert sparse.flagged.mean() == pytest.approx(dense.flagged.mean(), abs=0.03)

@@ -186,7 +186,37 @@ def test_the_library_takes_a_network_of_ones_own_and_finds_a_rare_class():
     assert np.sum(issues.flagged != wrong) <= 4
     assert not issues.safe[~wrong].any()
     rare = true[800:] == 2
-    assert np.mean(model.predict(inputs[800:])[rare] == 2) > 0.8
+    assert np.mean(model.predict(inputs[800:].tolist())[rare] == 2) > 0.8
+    for bad in (inputs[:2, :5], np.nan * inputs[:2]):
+        with pytest.raises(UserError, match=r"of shape \(16,\)"):
+            model.predict(bad)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"items": [1, 2]}, "one item per label"),
+        ({"settings": {"noise": "symmetric(0.2)"}}, "no use for noise"),
+        ({"settings": {"microbatches": 3}}, "does not split"),
+        ({"labels": np.zeros(20, int)}, "two or more classes"),
+    ],
+)
+def test_the_library_refuses_what_it_would_ignore(arguments, message):
+    with pytest.raises(UserError, match=message):
+        auto.fit(**{"inputs": np.eye(20), "labels": np.arange(20) % 2, **arguments})
+
+
+@pytest.mark.slow
+def test_a_table_of_categories_alone_is_learnt_and_audited(tmp_path):
+    rng = np.random.default_rng(0)
+    pairs = rng.integers(10, size=(2, 1500))
+    true = rng.integers(3, size=(10, 10))[*pairs]
+    wrong = rng.random(1500) < 0.1
+    lines = [f"u{a},v{b},{label}" for a, b, label in zip(*pairs, (true + wrong) % 3, strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join(["first,second,label", *lines]))
+    summary = train(custom(str(tmp_path / "t.csv"), epochs=40), tmp_path / "run", devices=ONE)
+    assert summary["flagged"] == pytest.approx(wrong.sum(), rel=0.1)
+    assert np.mean(predict(tmp_path / "run", tmp_path / "t.csv").classes == true) > 0.98
 
 
 @pytest.fixture

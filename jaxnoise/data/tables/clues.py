@@ -35,7 +35,7 @@ _RECENT_RANGES = (40_179, 49_310), (1.26e9, 2.05e9), (1.26e12, 2.05e12)  # 2010 
 
 # Columns that only a labelling tool writes: Label Studio, Mechanical Turk, Appen, Prodigy, Argilla.
 _TOOL_NAME = re.compile(
-    r"(annotator|label+er|labeling|labelling)s?( (id|name|email|time|duration))?"
+    r"(annotator|label+er|labeling|labelling)s?( (id|name|email|time|duration))?|worker|rater"
     r"|annotation (id|time|duration|date|status)|(annotated|label+ed) (by|at|on)"
     r"|(num|n|number of|total|cancelled) (annotators|annotations|raters)"
     r"|hit ?(type )?id|assignment status|work time in seconds|(input|task) hash"

@@ -85,7 +85,7 @@ def is_table(path: files.PathLike) -> bool:
 
 
 def copy_cells(
-    source: epath.Path, table: Table, column: str, models: Mapping[int, int], target: epath.Path
+    source: epath.Path, table: Table, column: str, copy_from: Mapping[int, int], target: epath.Path
 ) -> tuple[bytes, list[str]]:
     """Returns the contents of a copy in which some cells of one column are replaced, and notes.
 
@@ -95,7 +95,7 @@ def copy_cells(
       source: The file.
       table: What `read` made of it.
       column: The column's name in the table.
-      models: By row to change, the row whose cell it gets.
+      copy_from: By row to change, the row whose cell it gets.
       target: The copy's path, whose suffix names its format and compression.
     """
     kind, suffix = _FORMATS[_suffix(source)], _suffix(target)
@@ -108,16 +108,16 @@ def copy_cells(
     separator = table.separator if isinstance(kind, _Text) else ""
     fits_suffix = separator == "\t" if suffix == ".tsv" else bool(separator.strip())
     if suffix != _suffix(source) and not fits_suffix:
-        text, notes = _convert(table, column, models, suffix, was_delimited=bool(separator))
+        text, notes = _convert(table, column, copy_from, suffix, was_delimited=bool(separator))
         content = text.encode()
     elif isinstance(kind, _Binary):
-        content = kind.copy_cells(source, table, column, models)
+        content = kind.copy_cells(source, table, column, copy_from)
     else:
         text, encoding = records.TextFile(source, table.origin.encoding).verbatim()
-        spans = kind.spans(text, table, column, {*models, *models.values()})
+        spans = kind.spans(text, table, column, {*copy_from, *copy_from.values()})
         pieces, done = [], 0
-        for row in sorted(models):
-            pieces += [text[done : spans[row].start], text[spans[models[row]]]]
+        for row in sorted(copy_from):
+            pieces += [text[done : spans[row].start], text[spans[copy_from[row]]]]
             done = spans[row].stop
         content = "".join([*pieces, text[done:]]).encode(encoding)
     compression = records.COMPRESSIONS.get(target.suffix.lower())
@@ -125,11 +125,11 @@ def copy_cells(
 
 
 def _convert(
-    table: Table, column: str, models: Mapping[int, int], suffix: str, *, was_delimited: bool
+    table: Table, column: str, copy_from: Mapping[int, int], suffix: str, *, was_delimited: bool
 ) -> tuple[str, list[str]]:
     """Returns the cells as CSV or TSV, when that is not the format that they came in."""
     cells = table.columns[column].copy()
-    cells[list(models)] = cells[list(models.values())]
+    cells[list(copy_from)] = cells[list(copy_from.values())]
     rows = list(zip(*{**table.columns, column: cells}.values(), strict=True))
     if table.has_header:
         rows.insert(0, tuple(table.columns))

@@ -19,6 +19,8 @@ from jaxnoise.tasks.settings import is_auto
 _SMALL_IMAGE = 64  # The longest side that cnn4 takes; its dense layer grows with the area.
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SAMPLE_VALUES = 2**24
+# With dropout they learn the classes well before they begin to memorize wrong labels.
+_AUTO_MLP, _AUTO_CNN = "mlp(widths=(128, 128), dropout=0.3)", "cnn4(dropout=0.5)"
 
 
 class Scaling(NamedTuple):
@@ -61,6 +63,7 @@ class ClassifierSpec:
       slots: The inputs that name a table's words and categories.
       class_names: The name of each output.
       cross_fit: Whether it is `auto`'s ensemble, with one such network per fold.
+      expands_columns: Whether numbers also enter in quantile bins, and categories one-hot.
       embedded: How many of the inputs before the slots come from a pretrained encoder.
       category_tokens: How many of the slots' tokens are categories. They come first.
       image_model: The pretrained encoder that turns a picture into the input, if any.
@@ -68,7 +71,6 @@ class ClassifierSpec:
     """
 
     FILE = "model.json"
-    AUTO_MLP = "mlp(widths=(128, 128), dropout=0.3)"
 
     network: str
     dtype: str
@@ -78,6 +80,7 @@ class ClassifierSpec:
     slots: Slots
     class_names: tuple[str, ...]
     cross_fit: bool = False
+    expands_columns: bool = False
     embedded: int = 0
     category_tokens: int = 0
     image_model: str = ""
@@ -98,15 +101,18 @@ class ClassifierSpec:
         if isinstance(inputs, np.ndarray) and slots.categories:
             first_slot = input_shape[0] - slots.size
             category_tokens = int(inputs[:, first_slot : first_slot + slots.categories].max()) + 1
+        network = _default_network(input_shape, slots, cross_fit) if is_auto(name) else name
         return cls(
-            network=_default_network(input_shape, slots, cross_fit) if is_auto(name) else name,
-            dtype=dtype,
+            network=network,
+            # On a CPU, XLA gives NaN for stacked networks that embed tokens in bfloat16.
+            dtype="float32" if cross_fit and slots.size else dtype,
             input_shape=input_shape,
             input_dtype=inputs.dtype.name if isinstance(inputs, np.ndarray) else "uint8",
             streamed=not isinstance(inputs, np.ndarray),
             slots=slots,
             class_names=dataset.class_names,
             cross_fit=cross_fit,
+            expands_columns=cross_fit and network == _AUTO_MLP,
             embedded=dataset.embedded,
             category_tokens=category_tokens,
         )
@@ -195,8 +201,9 @@ class ClassifierSpec:
         declared = getattr(network, "pixel_scaling", None)
         if not declared or self.input_dtype != "uint8":  # Only 8-bit pixels have a known range.
             return scale
-        mean, std = np.where(np.reshape(scale.given, (2, 1)), scale[:2], 255 * np.array(declared))
-        return Scaling(mean, std, scale.given)
+        mean, std = 255 * np.array(declared)
+        mean_is_set, std_is_set = scale.given
+        return Scaling(scale.mean if mean_is_set else mean, scale.std if std_is_set else std)
 
 
 def _moments(inputs: np.ndarray | Pictures) -> tuple[np.ndarray, np.ndarray]:
@@ -212,5 +219,7 @@ def _default_network(input_shape: tuple[int, ...], slots: Slots, cross_fit: bool
     if input_shape == (slots.words,):
         return "mlp(widths=())"  # On words alone, hidden layers only memorize sooner.
     if len(input_shape) == 1 or min(input_shape[:2]) < 8:
-        return ClassifierSpec.AUTO_MLP if cross_fit else "mlp(widths=(128, 128))"
-    return "cnn4" if max(input_shape[:2]) <= _SMALL_IMAGE else "resnet18(stem='imagenet')"
+        return _AUTO_MLP if cross_fit else "mlp(widths=(128, 128))"
+    if max(input_shape[:2]) <= _SMALL_IMAGE:
+        return _AUTO_CNN if cross_fit else "cnn4"
+    return "resnet18(stem='imagenet')"

@@ -142,7 +142,7 @@ class Classification:
         # Finding the duplicates among pictures would read them all again.
         is_table = self.dataset.fields is not None and isinstance(inputs, np.ndarray)
         train = self.dataset.train
-        items = splitting.duplicate_groups(train) if is_table else train.ids
+        items = splitting.items(self.dataset)[0] if is_table else train.ids
         tally = mesh.fetch(state["memory"]["tally"]).take(rows)
         issues = find_issues(self.given[rows], tally, items=items[rows])
         audits, predicted = [(rows, issues)], np.zeros(0, int)

@@ -26,7 +26,7 @@ from jaxnoise.models.language import Message
 
 JSON_SUFFIX = r"\.(jsonl?|ndjson)(\.(gz|xz|bz2))?"
 SHARD = r"-\d+-of-\d+(-[0-9a-f]+)?"  # As in train-00000-of-00002.parquet, from the hub.
-TABLE_SUFFIX = r"\.(parquet|xlsx|[ct]sv(\.(gz|xz|bz2))?)"
+TABLE_SUFFIX = r"\.(parquet|pq|xls[xm]|([ct]sv|tab)(\.(gz|xz|bz2))?)"
 
 _VAGUE_SUFFIX = re.compile(r"\.(txt|data|test)(\.(gz|xz|bz2))?$", re.IGNORECASE)  # Read as JSON.
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")

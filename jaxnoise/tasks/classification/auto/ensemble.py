@@ -12,6 +12,7 @@ import numpy as np
 from jaxnoise import audit, files
 from jaxnoise.data.dataset import take
 from jaxnoise.data.splitting import fixed_sample
+from jaxnoise.errors import UserError
 from jaxnoise.tasks.classification import label_issues
 from jaxnoise.tasks.classification.auto.linear import FoldRegressions
 from jaxnoise.tasks.classification.auto.networks import FOLDS, FoldNetworks, Member
@@ -25,6 +26,7 @@ MAX_FITTED_ROWS = 100_000  # The networks alone learn from more.
 _KINDS: dict[str, Any] = {"logistic regression": FoldRegressions, "boosted trees": FoldTrees}
 _MAX_CELLS = 2**24  # Of an array of rows × classes, or four times that of rows × inputs.
 _MAX_CHUNK = 2**14
+_ROWS_PER_CLASS = 100
 _MIN_WEIGHT = 0.01
 
 
@@ -68,6 +70,7 @@ class Ensemble:
       models: The fold models of each kind.
       weights: The weight of each kind. They sum to 1.
       calibration: From probabilities of the given label to those of the true class.
+      spec: The form of its inputs.
     """
 
     FILE = "ensemble.npz"
@@ -75,6 +78,7 @@ class Ensemble:
     models: dict[str, FoldModels]
     weights: dict[str, float]
     calibration: audit.Calibration
+    spec: ClassifierSpec
 
     def predict_proba(self, inputs: Inputs) -> np.ndarray:
         """Returns `[N, K]` calibrated probabilities of the true class."""
@@ -85,6 +89,12 @@ class Ensemble:
         return np.concatenate([self.calibration.choose(p) for p in self._calibrated(inputs)])
 
     def _calibrated(self, inputs: Inputs) -> Iterator[np.ndarray]:
+        if not self.spec.streamed:
+            inputs, shape = np.asarray(inputs), self.spec.input_shape
+            if inputs.shape[1:] != shape or not len(inputs) or not np.isfinite(inputs).all():
+                raise UserError(
+                    f"Give one or more inputs of shape {shape}, without NaN or infinity."
+                )
         for rows in _chunks(np.arange(len(inputs)), len(self.calibration.shares)):
             mixed = _mix(self.models, self.weights, take(inputs, rows), list(range(FOLDS)))
             yield self.calibration(mixed)
@@ -113,7 +123,8 @@ class Ensemble:
                 models[kind] = SmoothedNetworks(networks, pipeline, smoothing)
             else:
                 models[kind] = _KINDS[kind].from_arrays(spec, arrays)
-        return cls(models, header["weights"], audit.Calibration.from_dict(header["calibration"]))
+        calibration = audit.Calibration.from_dict(header["calibration"])
+        return cls(models, header["weights"], calibration, spec)
 
 
 class Fitted(NamedTuple):
@@ -142,7 +153,7 @@ def combine(
     """Fits the other kinds of model beside the networks, mixes all, and audits the labels."""
     num_classes = len(spec.class_names)
     models: dict[str, FoldModels] = {NETWORKS: networks}
-    rows = sample_rows(spec, folds, MAX_FITTED_ROWS)
+    rows = sample_rows(spec, labels, folds, MAX_FITTED_ROWS)
     for kind, fold_models in _KINDS.items():
         if fold_models.suits(spec, labels[rows], folds[rows]):
             models[kind] = fold_models.fit(
@@ -158,14 +169,21 @@ def combine(
 
     tally = label_issues.gather(out_of_fold(), labels, num_classes)
     issues = audit.find_issues(labels, tally, items=items, num_classes=num_classes, cautious=True)
-    return Fitted(Ensemble(models, weights, issues.calibration), issues, tally)
+    return Fitted(Ensemble(models, weights, issues.calibration, spec), issues, tally)
 
 
-def sample_rows(spec: ClassifierSpec, folds: np.ndarray, count: int) -> np.ndarray:
-    """Returns up to `count` rows, or fewer if they are wide, and some of every fold."""
-    count = min(count, _MAX_CELLS // len(spec.class_names), 4 * _MAX_CELLS // spec.input_shape[-1])
-    _, first_of_each = np.unique(folds, return_index=True)
-    return np.union1d(fixed_sample(len(folds), count), first_of_each)
+def sample_rows(
+    spec: ClassifierSpec, labels: np.ndarray, folds: np.ndarray, count: int
+) -> np.ndarray:
+    """Returns about `count` rows, or fewer if they are wide, with some of every fold and class."""
+    num_classes = len(spec.class_names)
+    count = min(count, _MAX_CELLS // num_classes, 4 * _MAX_CELLS // spec.input_shape[-1])
+    _, first_of_each_fold = np.unique(folds, return_index=True)
+    by_class = np.argsort(labels, kind="stable")
+    rank_in_class = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    first_of_each_class = by_class[rank_in_class < min(_ROWS_PER_CLASS, count // num_classes)]
+    parts = fixed_sample(len(folds), count), first_of_each_fold, first_of_each_class
+    return np.unique(np.concatenate(parts))
 
 
 def _weights(

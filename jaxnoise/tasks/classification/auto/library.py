@@ -1,6 +1,5 @@
 """The procedure of `loss='auto'` as a function of arrays, for a network of your own."""
 
-import dataclasses
 import tempfile
 from collections.abc import Callable
 
@@ -11,6 +10,7 @@ from flax import nnx
 from jaxnoise import config as configs
 from jaxnoise import mesh
 from jaxnoise.data import arrays
+from jaxnoise.data.dataset import Dataset
 from jaxnoise.errors import UserError
 from jaxnoise.tasks import settings as shared
 from jaxnoise.tasks.classification.auto.ensemble import Fitted
@@ -19,6 +19,11 @@ from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
 from jaxnoise.training import loop
 from jaxnoise.training.folder import RunFolder
+
+_SETTINGS = (
+    *("seed", "epochs", "patience", "batch_size", "microbatches", "shard_parameters"),
+    *("model.", "optimizer.", "data.augment", "data.mean", "data.std"),
+)
 
 
 def fit(
@@ -32,31 +37,47 @@ def fit(
     """Trains on noisy labels by cross-validation, and returns a model and an audit of each label.
 
     Args:
-      inputs: `[N, D]` features or `[N, H, W, C]` images.
+      inputs: `[N, D]` features or `[N, H, W, C]` images, which are learnt as pixels.
       labels: `[N]` class ids from 0, some of which may be wrong.
       network: Builds a `flax.nnx.Module` from standardized inputs to logits. It is given those of
         `input_shape`, `num_classes`, `rngs` and `dtype` that it declares. By default, a network
         that suits the inputs.
       items: `[N]` an id that the rows of one item share, if several people have labelled it.
-      settings: Changes to the `custom` config, such as `{"seed": 1, "batch_size": 64}`.
+      settings: Changes to the `custom` config's training, such as `{"seed": 1, "epochs": 5}`.
     """
+    unused = [key for key in configs.flatten(settings or {}) if not key.startswith(_SETTINGS)]
+    if unused:
+        raise UserError(f"auto.fit has no use for {unused[0]}. It takes {', '.join(_SETTINGS)}.")
     config = configs.resolve(configs.load("custom"), settings or {})
-    inputs, labels = np.asarray(inputs), np.asarray(labels)
-    if labels.dtype.kind not in "iu" or labels.shape != inputs.shape[:1] or labels.min() < 0:
-        raise UserError("Give one label per input, each a whole number from 0.")
-    if inputs.ndim not in (2, 4) or not np.isfinite(inputs).all():
-        raise UserError("Give [N, D] features or [N, H, W, C] images, without NaN or infinity.")
-    dataset = arrays.from_arrays({"x": inputs, "y": labels}, "arrays", "the input", held_out=False)
-    names = tuple(map(str, range(max(labels.max() + 1, 2))))
-    train = dataclasses.replace(dataset.train, labels=labels, names=items)
-    dataset = dataclasses.replace(dataset, train=train, class_names=names)
+    dataset = _dataset(np.asarray(inputs), np.asarray(labels))
+    train = dataset.train
+    if items is not None:
+        if np.shape(items) != (len(train),):
+            raise UserError(f"Give one item per label: {len(train):,}, not {np.shape(items)}.")
+        items = np.unique(items, return_inverse=True)[1]
 
     pipeline = InputPipeline.of(dataset, config)
-    name = "own" if network else config.model.name
-    spec = ClassifierSpec.of(dataset, name, config.model.dtype, inputs.shape[1:], cross_fit=True)
+    name, shape = "own" if network else config.model.name, pipeline.input_shape(train.inputs)
+    spec = ClassifierSpec.of(dataset, name, config.model.dtype, shape, cross_fit=True)
     with jax.set_mesh(mesh.create()), tempfile.TemporaryDirectory() as folder:
-        task = CrossValidation.create(dataset, labels, spec, pipeline, config, network)
+        shared.check_batch(config.batch_size, config.microbatches)
+        task = CrossValidation.create(dataset, train.labels, spec, pipeline, config, network, items)
         config = configs.resolve(config, task.overrides)
         optimizer = shared.build_optimizer(config, task.size)
         trained = loop.fit(task, optimizer, RunFolder(folder), shared.loop_options(config))
         return task.combine(trained.model)
+
+
+def _dataset(inputs: np.ndarray, labels: np.ndarray) -> Dataset:
+    if labels.dtype.kind not in "iu" or labels.ndim != 1 or not labels.size or labels.min() < 0:
+        raise UserError("Give one label per input, each a whole number from 0.")
+    if (
+        inputs.ndim not in (2, 4)
+        or inputs.dtype.kind not in "biuf"
+        or not np.isfinite(inputs).all()
+    ):
+        raise UserError("Give [N, D] features or [N, H, W, C] images, without NaN or infinity.")
+    if not 0 < labels.max() < len(labels):
+        raise UserError("The labels must number two or more classes from 0. Encode them so.")
+    named = {"x": inputs, "y": labels, "class_names": np.arange(labels.max() + 1)}
+    return arrays.from_arrays(named, "arrays", "the input")

@@ -73,11 +73,12 @@ class FoldNetworks(nnx.Module):
         self.log_shares = nnx.Variable(np.zeros(len(spec.class_names), np.float32))
         self.dense, self.categories = width - slots.size, slots.categories
 
-        # Only our own MLP gets numbers in pieces, and few categories as one-hot columns.
-        ours = spec.network == spec.AUTO_MLP
-        pieced = spec.numbers if ours and spec.numbers <= _MAX_PIECED_NUMBERS else 0
+        expands = spec.expands_columns
+        pieced = spec.numbers if expands and spec.numbers <= _MAX_PIECED_NUMBERS else 0
         self.edges = nnx.Variable(np.zeros((pieced, _PIECES + 1), np.float32)) if pieced else None
-        self.one_hot = spec.category_tokens if ours and spec.category_tokens <= _MAX_ONE_HOT else 0
+        self.one_hot = (
+            spec.category_tokens if expands and spec.category_tokens <= _MAX_ONE_HOT else 0
+        )
         if self.one_hot:
             slots = slots._replace(categories=0)
         if spec.embedded:  # An embedding says it better than the words do, and they cost time.

@@ -62,14 +62,18 @@ class CrossValidation(Classification):
         pipeline: InputPipeline,
         config: ConfigDict,
         own: Callable | None = None,
+        items: np.ndarray | None = None,
     ) -> Self:
-        """Returns the task for these labels. `own` builds a network in place of the spec's."""
+        """Returns the task for these labels.
+
+        `own` builds a network in place of the spec's, and `items` replaces those that are found.
+        """
         if len(given) < MIN_EXAMPLES:
             raise UserError(
                 f"loss='auto' needs {MIN_EXAMPLES} training examples. Add some, or name a loss."
             )
-        items = splitting.duplicate_groups(dataset.train)
-        folds = splitting.folds(items, given, FOLDS, config.seed)
+        items, related = splitting.items(dataset) if items is None else (items, items)
+        folds = splitting.folds(related, given, FOLDS, config.seed)
         if len(np.unique(folds)) < FOLDS:
             raise UserError("Too many rows are duplicates for auto to split them. Name a loss.")
         scaling = spec.scaling(dataset.train.inputs, config.data.mean, config.data.std)
@@ -160,7 +164,7 @@ class CrossValidation(Classification):
 
     @functools.cached_property
     def _validation_sample(self) -> np.ndarray:
-        return ensemble.sample_rows(self.spec, self.folds, _VALIDATION_ROWS)
+        return ensemble.sample_rows(self.spec, self.given, self.folds, _VALIDATION_ROWS)
 
     def _held_out_logits(self, model: FoldNetworks) -> tuple[np.ndarray, np.ndarray]:
         """Returns a sample of the labels, and their logits from the members blind to them."""
@@ -173,6 +177,11 @@ class CrossValidation(Classification):
             pipeline.outputs(Member(model, fold), self.dataset.train.inputs, rows)
             for fold, rows in enumerate(by_fold)
         ]
+        if not all(np.isfinite(each).all() for each in logits):
+            raise UserError(
+                "The networks' held-out predictions are not finite. With another --workdir, use "
+                "model.dtype=float32 or a lower optimizer.learning_rate."
+            )
         return self.given[np.concatenate(by_fold)], np.concatenate(logits)
 
 
