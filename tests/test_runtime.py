@@ -34,7 +34,8 @@ def probe(cache_home, **settings):
     ours = ("XLA_", "JAX_", "MALLOC_", "GLIBC_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     env |= {"JAX_PLATFORMS": "cpu", "XDG_CACHE_HOME": str(cache_home), **settings}
-    done = subprocess.run([sys.executable, "-c", PROBE], env=env, capture_output=True, text=True)
+    command = [sys.executable, "-c", PROBE]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert (done.returncode, done.stderr) == (0, "")
     return json.loads(done.stdout)
 

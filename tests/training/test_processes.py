@@ -25,6 +25,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 STREAMING = "from jaxnoise.data import pictures\npictures.MEMORY_LIMIT = 0\n"
+TIMEOUT = 300  # Seconds. Only a process that hangs comes near it.
 
 
 def arguments(settings, folder, prelude=""):
@@ -40,11 +41,35 @@ def cluster_environment():
     return {**os.environ, "PORT": str(port), "PYTHON": sys.executable, "JAX_NUM_CPU_DEVICES": "2"}
 
 
-def wait_until(condition, process):
-    deadline = time.monotonic() + 900
-    while process.poll() is None and not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
+class Child:
+    """A process that fails the test if it hangs, and dies with its own children on exit."""
+
+    def __init__(self, command, env, logs):
+        self.out, self.err = logs.with_suffix(".out"), logs.with_suffix(".err")
+        with self.out.open("w") as out, self.err.open("w") as err:
+            self.process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err, process_group=0
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+    def output(self):
+        return self.out.read_text() + self.err.read_text()
+
+    def wait(self, until=lambda: False):
+        """Returns the exit status, or None if the condition comes true first."""
+        deadline = time.monotonic() + TIMEOUT
+        while self.process.poll() is None and not until():
+            if time.monotonic() > deadline:
+                pytest.fail(f"Still running after {TIMEOUT} seconds:\n{self.output()}")
+            time.sleep(0.002)
+        return self.process.returncode
 
 
 def scores(folder):
@@ -83,9 +108,9 @@ def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
         settings["language.lora_rank"] = 4 if kind == "lora" else 0
     one, two = tmp_path / "one", tmp_path / "two"
     command = [ROOT / "launch/local.sh", "2", *arguments(settings, two, prelude)]
-    done = subprocess.run(command, env=cluster_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Results are in") == 1
+    with Child(command, cluster_environment(), two) as child:
+        assert child.wait() == 0, child.output()
+    assert child.out.read_text().count("Results are in") == 1
     train(settings, one)
     chex.assert_trees_all_close(weights(one), weights(two), atol=1e-5)
     assert curves(two) == [pytest.approx(line, abs=1e-4) for line in curves(one)]
@@ -105,16 +130,16 @@ def test_a_signal_to_one_process_saves_and_stops_both(blobs, tmp_path):
         *arguments({**blobs, "epochs": 9999}, folder),
     ]
     with contextlib.ExitStack() as stack:
-        processes = []
-        for index in "01":
-            own = {**env, "JAXNOISE_PROCESS_ID": index}
-            processes.append(subprocess.Popen(command, env=own, stderr=subprocess.PIPE, text=True))
-            stack.callback(processes[-1].kill)
-        wait_until((folder / "metrics.jsonl").exists, processes[0])
-        processes[1].send_signal(signal.SIGTERM)
+        children = [
+            stack.enter_context(Child(command, {**env, "JAXNOISE_PROCESS_ID": i}, tmp_path / i))
+            for i in "01"
+        ]
+        children[0].wait(until=(folder / "metrics.jsonl").exists)
+        children[1].process.send_signal(signal.SIGTERM)
         epochs = len(RunFolder(folder).metrics())
-        errors = [process.communicate(timeout=600)[1] for process in processes]
-    assert [process.returncode for process in processes] == [75, 75], errors
+        statuses = [child.wait() for child in children]
+    errors = [child.err.read_text() for child in children]
+    assert statuses == [75, 75], errors
     (step,) = steps(folder)
     assert all(f"Saved step {step}. Run the same command" in error for error in errors)
     assert step <= 7 * (epochs + 1) + 3
@@ -132,22 +157,22 @@ def test_a_run_that_keeps_being_killed_ends_with_the_same_bits(blobs, tmp_path):
     targets = sorted(rng.sample(range(2, 6 * kills, 2), kills - in_report))
     unfinished_saves = 0
     for number in range(kills):
-        with subprocess.Popen(command, env=env) as process:
+        with Child(command, env, killed) as child:
             if number >= len(targets):  # This file is written just before the report is drawn.
                 (killed / "audit.json").unlink(missing_ok=True)
-                wait_until((killed / "audit.json").exists, process)
+                child.wait(until=(killed / "audit.json").exists)
                 time.sleep(rng.uniform(0, 0.5))
             else:
                 least = max([targets[number] - 1, *steps(killed)]) + 1
-                wait_until(lambda: max(steps(killed), default=0) >= least, process)  # noqa: B023
+                child.wait(until=lambda: max(steps(killed), default=0) >= least)  # noqa: B023
                 if number % 2:
                     time.sleep(rng.uniform(0, 0.2))
                 else:
-                    wait_until(lambda: any(checkpoints.glob("*tmp*")), process)
-            process.kill()
-        assert process.returncode == -signal.SIGKILL
+                    child.wait(until=lambda: any(checkpoints.glob("*tmp*")))
+        assert child.wait() == -signal.SIGKILL, child.output()
         unfinished_saves += any(checkpoints.glob("*tmp*"))
-    subprocess.run(command, env=env, check=True)
+    with Child(command, env, killed) as child:
+        assert child.wait() == 0, child.output()
     assert unfinished_saves
     chex.assert_trees_all_equal(weights(killed), weights(calm))
     assert curves(killed) == curves(calm)
