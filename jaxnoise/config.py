@@ -55,10 +55,10 @@ SETTINGS = {
     "data.label_column": Setting("label", "A table's column of classes, or a TFDS set's"),
     "data.test_label_column": Setting("", "The test table's, if it has another name"),
     "data.id_column": Setting("", "The column by which results name a row"),
-    "data.ignore_columns": Setting("", "Columns that must not be features, parted by commas"),
+    "data.ignore_columns": Setting("", "Columns that must not be features, comma-separated"),
     "data.keep_columns": Setting("", "Columns to use though they look like ids, dates or leaks"),
     "data.image_folder": Setting("", "The folder of the images that a table lists"),
-    "data.ignore_labels": Setting("", "Labels that mean no label, such as -1, parted by commas"),
+    "data.ignore_labels": Setting("", "Labels that mean no label, such as -1, comma-separated"),
     "data.merge_labels": Setting(
         "auto", "Whether labels that differ in letter case are one", ("auto", "always", "never")
     ),

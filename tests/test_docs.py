@@ -12,7 +12,7 @@ def examples(page):
 
 
 def case(page):
-    trains = any("jaxnoise.train" in code or "jaxnoise.sweep" in code for code in examples(page))
+    trains = any(re.search(r"jaxnoise\.(train|sweep|tasks)", code) for code in examples(page))
     return pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * trains)
 
 

@@ -52,13 +52,11 @@ class Trained:
     Attributes:
       model: The chosen epoch's model, in evaluation mode.
       metrics: That epoch's metrics.
-      history: Every epoch's metrics.
       state: The objective's state after the last step.
     """
 
     model: Any
     metrics: dict[str, Any]
-    history: History
     state: Tree
 
 
@@ -80,8 +78,8 @@ def fit(task: Task, optimizer: Optimizer, folder: RunFolder, options: Options) -
         loop.run(options.patience)
     state, history = loop.state, loop.history
     if loop.best is None:
-        return Trained(loop.model(_evaluated(state)), history[-1], history, state.objective)
-    return Trained(loop.model(loop.best), _best(history), history, state.objective)
+        return Trained(loop.model(_evaluated(state)), history[-1], state.objective)
+    return Trained(loop.model(loop.best), _best(history), state.objective)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,11 @@ from jaxnoise.models.encoders.encoder import Encoder
 from tests.encoder_fixtures import tiny_bert
 
 
+@pytest.fixture(autouse=True)
+def cache_in_tmp_path(empty_cache, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
 class Angles(Encoder):
     """Embeds a number as a point on the circle, and lists those that it had to compute."""
 

@@ -94,7 +94,9 @@ def test_paths_that_do_not_work_name_their_flag(run, tmp_path):
         correct.correct(run, tmp_path / "copy.csv")
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match=r"Cannot write .* another --output"):
-        predict.Predictions(np.arange(1), ("a",), np.ones((1, 1))).write(tmp_path / "file/a.csv")
+        predict.Predictions(np.arange(1), ("a",), np.ones((1, 1)), np.arange(1)).write(
+            tmp_path / "file/a.csv"
+        )
 
 
 def test_a_folder_cannot_have_code_imported(run, tmp_path, monkeypatch):
@@ -191,7 +193,9 @@ def test_auto_picks_a_network_that_takes_the_data(shape, network):
 )
 def test_predictions_that_were_edited_are_not_overwritten(edit, tmp_path):
     shares = np.array([[0.7, 0.2, 0.1], [1e-9, 2 / 3, 1 / 3]], np.float32)
-    predictions = predict.Predictions(np.array(["=a", "b,\nc"]), tuple(CLASSES), shares)
+    predictions = predict.Predictions(
+        np.array(["=a", "b,\nc"]), tuple(CLASSES), shares, shares.argmax(axis=1)
+    )
     output = tmp_path / "out.csv"
     predictions.write(output)
     predictions.write(output)

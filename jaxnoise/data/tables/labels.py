@@ -158,7 +158,7 @@ def labelled_rows(
     Args:
       table: All rows.
       column: The column of labels.
-      ignore: Labels that count as none, parted by commas. `*#*` stands for all with a `#`.
+      ignore: Labels that count as none, comma-separated. `*#*` stands for all with a `#`.
     """
     table = _without_footnotes(table, column)
     cells = table.columns[column].tolist()
