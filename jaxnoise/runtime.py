@@ -33,9 +33,7 @@ def configure() -> None:
         keep_freed_memory()
         _add_xla_flag("xla_cpu_prefer_vector_width", "512")  # A preference: AVX2 stays at 256.
         # As fast as the default order of operations, in a third less memory for a ResNet.
-        # Between processes with sharded parameters, the first step hangs more often under it.
-        if not _on_cluster():
-            _add_xla_flag("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
+        _add_xla_flag("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED")
 
 
 def _on_cluster() -> bool:

@@ -57,9 +57,8 @@ def test_a_damaged_cache_heals_in_silence(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_cluster_has_no_cache_and_keeps_the_default_scheduler(tmp_path):
-    found = probe(tmp_path, JAXNOISE_CLUSTER="127.0.0.1:9")
-    assert found["cache"] is None and "scheduler" not in found["flags"]
+def test_a_cluster_has_no_cache(tmp_path):
+    assert probe(tmp_path, JAXNOISE_CLUSTER="127.0.0.1:9")["cache"] is None
 
 
 @pytest.mark.slow

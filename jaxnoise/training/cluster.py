@@ -16,6 +16,7 @@ def connect() -> None:
 
     Unset, nothing is probed. `auto` lets JAX detect Cloud TPU, Slurm, Open MPI or Kubernetes.
     `HOST:PORT` names the first process, and needs `JAXNOISE_PROCESSES` and `JAXNOISE_PROCESS_ID`.
+    Joining starts JAX's backend, so `runtime.configure` comes first.
     """
     cluster = os.environ.get("JAXNOISE_CLUSTER")
     if not cluster:
@@ -29,6 +30,20 @@ def connect() -> None:
         raise UserError(
             f"Cannot join JAXNOISE_CLUSTER={cluster}: {error} See docs/scaling.md."
         ) from error
+    if jax.process_count() > 1 and jax.default_backend() == "cpu":
+        _compile_alike()
+
+
+def _compile_alike() -> None:
+    """Gives a program the same fingerprint in every process.
+
+    Between CPUs, the fingerprint tags a program's messages, and processes whose tags differ wait
+    for each other. It covers the source lines from which the program was traced. Those differ with
+    the path of the installation, and when the first process, which alone finds anything in the
+    cache, loads a program that other code has traced.
+    """
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.config.update("jax_enable_compilation_cache", False)
 
 
 def _explicit(address: str) -> dict[str, Any]:

@@ -26,6 +26,16 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 STREAMING = "from jaxnoise.data import pictures\npictures.MEMORY_LIMIT = 0\n"
 TIMEOUT = 300  # Seconds. Only a process that hangs comes near it.
+GATHER = """
+import jax, numpy as np
+from jaxnoise import mesh
+from jaxnoise.training import cluster
+
+cluster.connect()
+with jax.set_mesh(mesh.create()):
+    rows = mesh.shard_batch(mesh.local_share(np.arange(4)))
+    assert jax.jit(lambda x: 2 * x, out_shardings=jax.P())(rows).tolist() == [0, 2, 4, 6]
+"""
 
 
 def arguments(settings, folder, prelude=""):
@@ -39,6 +49,17 @@ def cluster_environment():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     return {**os.environ, "PORT": str(port), "PYTHON": sys.executable, "JAX_NUM_CPU_DEVICES": "2"}
+
+
+@contextlib.contextmanager
+def two_processes(commands, logs):
+    env = cluster_environment()
+    env |= {"JAXNOISE_CLUSTER": f"127.0.0.1:{env['PORT']}", "JAXNOISE_PROCESSES": "2"}
+    with (
+        Child(commands[0], {**env, "JAXNOISE_PROCESS_ID": "0"}, logs / "first") as first,
+        Child(commands[1], {**env, "JAXNOISE_PROCESS_ID": "1"}, logs / "second") as second,
+    ):
+        yield first, second
 
 
 class Child:
@@ -120,20 +141,20 @@ def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
         assert scores(two) == pytest.approx(scores(one), abs=1e-3)
 
 
+def test_processes_meet_wherever_their_code_was_traced(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    commands = [[sys.executable, "-c", "\n" * blank_lines + GATHER] for blank_lines in (0, 1)]
+    with two_processes(commands, tmp_path) as children:
+        for child in children:
+            assert child.wait() == 0, child.output()
+    assert not list(tmp_path.glob("cache/*"))
+
+
 def test_a_signal_to_one_process_saves_and_stops_both(blobs, tmp_path):
-    folder, env = tmp_path / "run", cluster_environment()
-    env |= {"JAXNOISE_CLUSTER": f"127.0.0.1:{env['PORT']}", "JAXNOISE_PROCESSES": "2"}
-    command = [
-        sys.executable,
-        "-m",
-        "jaxnoise.train",
-        *arguments({**blobs, "epochs": 9999}, folder),
-    ]
-    with contextlib.ExitStack() as stack:
-        children = [
-            stack.enter_context(Child(command, {**env, "JAXNOISE_PROCESS_ID": i}, tmp_path / i))
-            for i in "01"
-        ]
+    folder, settings = tmp_path / "run", {**blobs, "epochs": 9999}
+    command = [sys.executable, "-m", "jaxnoise.train", *arguments(settings, folder)]
+    with two_processes([command, command], tmp_path) as children:
         children[0].wait(until=(folder / "metrics.jsonl").exists)
         children[1].process.send_signal(signal.SIGTERM)
         epochs = len(RunFolder(folder).metrics())
