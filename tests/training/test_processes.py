@@ -24,6 +24,7 @@ from tests.training.saved import curves, steps, weights
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+TRAIN = [sys.executable, "-m", "jaxnoise.train"]
 STREAMING = "from jaxnoise.data import pictures\npictures.MEMORY_LIMIT = 0\n"
 TIMEOUT = 300  # Seconds. Only a process that hangs comes near it.
 GATHER = """
@@ -153,7 +154,7 @@ def test_processes_meet_wherever_their_code_was_traced(tmp_path, monkeypatch):
 
 def test_a_signal_to_one_process_saves_and_stops_both(blobs, tmp_path):
     folder, settings = tmp_path / "run", {**blobs, "epochs": 9999}
-    command = [sys.executable, "-m", "jaxnoise.train", *arguments(settings, folder)]
+    command = [*TRAIN, *arguments(settings, folder)]
     with two_processes([command, command], tmp_path) as children:
         children[0].wait(until=(folder / "metrics.jsonl").exists)
         children[1].process.send_signal(signal.SIGTERM)
@@ -171,9 +172,12 @@ def test_a_run_that_keeps_being_killed_ends_with_the_same_bits(blobs, tmp_path):
     kills = int(os.environ.get("JAXNOISE_TEST_KILLS", "3"))
     settings = {**blobs, "epochs": kills, "checkpoint_minutes": 0, "report": True}
     calm, killed, rng = tmp_path / "calm", tmp_path / "killed", random.Random(0)
-    train({**settings, "checkpoint_minutes": 5, "report": False}, calm)
-    command = [sys.executable, "-m", "jaxnoise.train", *arguments(settings, killed)]
     env, checkpoints = {**os.environ, "JAX_NUM_CPU_DEVICES": "4"}, killed / "checkpoints"
+    # By the command line too, because its XLA flags change the rounding.
+    undisturbed = {**settings, "checkpoint_minutes": 5, "report": False}
+    with Child([*TRAIN, *arguments(undisturbed, calm)], env, calm) as child:
+        assert child.wait() == 0, child.output()
+    command = [*TRAIN, *arguments(settings, killed)]
     in_report = max(kills // 7, 1)
     targets = sorted(rng.sample(range(2, 6 * kills, 2), kills - in_report))
     unfinished_saves = 0
