@@ -148,7 +148,8 @@ class _Loop:
         if self._done(patience):
             return
         steps = self.epochs * self.steps_per_epoch
-        with self.signals, Progress(self.folder, self.step, steps, len(self.history)) as progress:
+        progress = Progress(self.folder, self.step, steps, len(self.history), patience > 0)
+        with self.signals, progress:
             while not self._done(patience):
                 self._epoch(progress)
             self._act(Action.SAVE)

@@ -67,9 +67,15 @@ class Board:
 
 
 class Progress:
-    """Reports steps and epochs. `epoch` is the number that had finished before this start."""
+    """Reports steps and epochs. `epoch` is the number that had finished before this start.
 
-    def __init__(self, folder: RunFolder, step: int, steps: int, epoch: int) -> None:
+    With `may_stop_early`, `steps` is only a limit, and so is the time left.
+    """
+
+    def __init__(
+        self, folder: RunFolder, step: int, steps: int, epoch: int, may_stop_early: bool = False
+    ) -> None:
+        self._left = "left at most" if may_stop_early else "left"
         self._terminal = jax.process_index() == 0 and sys.stderr.isatty()
         self._bar = tqdm.tqdm(initial=step, total=steps, unit="step", disable=not self._terminal)
         self._board = Board(str(folder.path / "tensorboard"), epoch + 1)
@@ -104,4 +110,5 @@ class Progress:
         self._last_line = time.monotonic()
         if not self._terminal:
             pace = (self._last_line - self._started) / (step - self._first_step)
-            say(f"{text}  left {tqdm.tqdm.format_interval(pace * (self._steps - step))}")
+            left = tqdm.tqdm.format_interval(pace * (self._steps - step))
+            say(f"{text}  {self._left} {left}")
