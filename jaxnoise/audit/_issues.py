@@ -122,7 +122,10 @@ def find_issues(
         # Spared are labels that are a tenth as likely to be wrong as the average one.
         flagged |= (_noise.most_likely(p, classes) != labels) & (wrong > noise.rate / 10)
     flagged &= noise.informative
-    safe = flagged & (not weak) & _beyond_doubt(labels, rival, modest, classes, likelihoods, shares)
+    # Until the labels prove that there is any noise, a change needs far more than even odds.
+    rival_chance = _noise.of_label(normalized(modest * likelihoods), classes, rival)
+    safe = flagged & (not weak) & (rival_chance > (0.5 if least > 0 else 1 - _SAFE_RISK))
+    safe &= _is_unlike_its_class(labels, modest, classes, shares)
     # A class that the model has failed to learn looks like nothing but noise, so most of it stays.
     ranks = _noise.ranks_in_class(labels, np.where(safe, score, -1))
     safe &= ranks + 1 <= _MAX_CHANGED * np.bincount(labels)[labels]
@@ -186,22 +189,16 @@ def _best_f1(chances: np.ndarray) -> float:
     return float(np.max(2 * found / (np.arange(1, len(found) + 1) + found[-1])))
 
 
-def _beyond_doubt(
-    labels: Labels,
-    rival: Labels,
-    p: Probabilities,
-    classes: Classes,
-    likelihoods: np.ndarray,
-    shares: np.ndarray,
+def _is_unlike_its_class(
+    labels: Labels, p: Probabilities, classes: Classes, shares: np.ndarray
 ) -> np.ndarray:
-    """Where the rival class is over 90% likely, and the example is unlike its label's class.
+    """Where `p[label] < 0.1 · shares[label]`, that is, `P(x | class) < 0.1 · P(x)`.
 
-    The first test alone would erase a rare class, most of whose labels can be wrong. The second is
-    `p[label] < 0.1 · shares[label]`, or `P(x | class) < 0.1 · P(x)`. Summed over x, at most a tenth
-    of a class's true examples pass it, however rare the class, if `p` is calibrated.
+    Changing every label that is probably wrong would erase a rare class, most of whose labels can
+    be. Summed over x, at most a tenth of a class's true examples pass this test, however rare the
+    class, if `p` is calibrated.
     """
-    likely = _noise.of_label(normalized(p * likelihoods), classes, rival) > 1 - _SAFE_RISK
-    return likely & (_noise.of_label(p, classes, labels) < _SAFE_RISK * shares[labels])
+    return _noise.of_label(p, classes, labels) < _SAFE_RISK * shares[labels]
 
 
 def _other_votes(
