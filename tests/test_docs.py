@@ -21,6 +21,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     for number, example in enumerate(examples(page), 1):
+        if "import grain" in example:  # It has no build for Python 3.15.
+            pytest.importorskip("grain")
         exec(compile(example, f"{page.name}, example {number}", "exec"), namespace)
 
 

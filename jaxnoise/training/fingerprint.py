@@ -45,6 +45,7 @@ _CAUSES = {
 _MODEL_FILES = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
     *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("1_Pooling/config.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
 )
 _SAMPLED_PICTURES = 64
 _THREADS = 32  # They wait for a disk or a bucket.

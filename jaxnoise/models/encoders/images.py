@@ -2,7 +2,6 @@
 
 import functools
 import math
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -86,7 +85,7 @@ class _ImageEncoder(Encoder[Images]):
         self._positions = transformer.on_device(positions)
 
     def _prepare(self, inputs: Images, rows: range) -> list[np.ndarray]:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor() as pool:
             return list(pool.map(lambda row: _frame(_rgb(inputs[row]), self.record), rows))
 
     def _embed(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
