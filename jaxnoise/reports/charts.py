@@ -26,6 +26,7 @@ _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # The browser sets the text, so it may be in any script.
     "svg.hashsalt": "jaxnoise",
+    "pdf.fonttype": 42,  # TrueType. Publishers refuse the default, Type 3.
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "axes.titlesize": 10,
@@ -42,6 +43,10 @@ _STYLE = {
     "lines.markersize": 4.5,
     "savefig.dpi": 160,
 }
+# Without a date, the same results give the same bytes.
+_UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+# In inches: the text of a two-column paper. A figure this wide is printed at its own font size.
+PAGE_WIDTH = 7.0
 # Ten colours and eleven shapes give 110 styles, and colour is never the only difference.
 _MARKERS = "os^Dv<P>Xp*"
 NUM_STYLES = 110
@@ -54,18 +59,27 @@ _LEGEND_ROW_INCHES = 0.2
 @contextlib.contextmanager
 def new_figure(width: float, height: float) -> Iterator["Figure"]:
     """Yields a figure, sized in inches, that the user's matplotlib settings do not affect."""
-    from matplotlib import style
     from matplotlib.figure import Figure
 
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+    with _styled():
         yield Figure((width, height), layout="constrained")
 
 
 def save(figure: "Figure", format: str = "svg") -> bytes:
+    """Returns the figure as an svg, png or pdf file. A pdf embeds its fonts as TrueType."""
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=format, metadata={"Date": None} if format == "svg" else None)
+    with _styled():
+        figure.savefig(buffer, format=format, metadata=_UNDATED.get(format))
     return buffer.getvalue()
+
+
+@contextlib.contextmanager
+def _styled() -> Iterator[None]:
+    from matplotlib import style
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        yield
 
 
 def series_style(index: int) -> dict[str, Any]:
