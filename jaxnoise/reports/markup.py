@@ -1,6 +1,7 @@
 """Writes results as HTML, Markdown and LaTeX, in which users' text is only ever text."""
 
 import base64
+import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -47,7 +48,7 @@ def html(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        svg=_svg_address, percent="{:.1%}".format, number=number, shorten=shorten
+        svg=_svg_address, sha256=_sha256, percent="{:.1%}".format, number=number, shorten=shorten
     )
     page = environment.get_template(template).render(values)
     return page.encode(errors="replace").decode()  # A file's name need not be valid Unicode.
@@ -98,6 +99,11 @@ def shorten(text: str, limit: int) -> str:
 def _svg_address(image: bytes) -> str:
     # As an image, a chart can run no script and shares no ids or styles with the page.
     return f"data:image/svg+xml;base64,{base64.b64encode(image).decode()}"
+
+
+def _sha256(script: str) -> str:
+    """Returns the name by which a page's security policy allows this script, and no other."""
+    return f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}"
 
 
 def _escaped(table: ResultsTable, escape: Callable[[str], str]) -> ResultsTable:

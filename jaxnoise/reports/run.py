@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxnoise import config as configs
 from jaxnoise.data.splitting import fixed_sample
-from jaxnoise.reports import charts, features, markup, metrics
+from jaxnoise.reports import charts, features, markup, metrics, review
 from jaxnoise.reports.markup import shorten
 from jaxnoise.training.folder import RunFolder
 
@@ -50,6 +50,8 @@ def run_page(
         curves=_curves(history, settings["task"], chosen),
         best_test=_best_test_epoch(history),
         audit=audit,
+        review=review.page_data(audit, class_names, folder.record()) if audit else None,
+        script=review.script(),
         matrix=matrix,
         slope=slope,
         features=_features(arrays, class_names, list(embeddings)),

@@ -1,7 +1,10 @@
 import base64
+import csv
 import html.parser
 import json
+import shutil
 import xml.etree.ElementTree as ET
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,3 +62,55 @@ def make_run(tmp_path):
         return folder
 
     return make
+
+
+class Reviewer:
+    """A person at a run's page, in a browser."""
+
+    def __init__(self, tab):
+        self.tab = tab
+
+    def __getitem__(self, selector):
+        return self.tab.locator(selector)
+
+    def press(self, *keys):
+        self["#card"].scroll_into_view_if_needed()
+        for key in keys:
+            self.tab.keyboard.press(key)
+
+    def save(self, file):
+        """Saves the decisions, and returns their lines."""
+        with self.tab.expect_download() as download:
+            self["#save"].click()
+        assert download.value.suggested_filename == "decisions.csv"
+        download.value.save_as(file)
+        with file.open(encoding="utf-8", newline="") as stream:
+            return list(csv.reader(stream))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def open_page(browser):
+    """Opens a run's page in a new tab. No tab may have an error, or ask for another file."""
+    profile, problems = browser.new_context(offline=True), []
+    profile.on("weberror", lambda error: problems.append(error.error))
+    profile.on("console", lambda message: problems.append(message.text))
+    profile.on("request", lambda r: r.url.endswith("report.html") or problems.append(r.url))
+
+    def open_(folder, before=""):
+        tab = profile.new_page()
+        tab.add_init_script(before)
+        tab.goto(Path(folder, "report.html").as_uri())
+        return Reviewer(tab)
+
+    yield open_
+    profile.close()
+    assert not problems

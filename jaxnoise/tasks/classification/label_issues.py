@@ -1,9 +1,7 @@
 """The files that tell a user which labels to look at: label_issues.csv and audit.json."""
 
-import base64
 import collections
 import functools
-import io
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
@@ -11,13 +9,14 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from PIL import Image
 
 from jaxnoise.audit import Issues, Tally
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.files import to_csv, to_npz
+from jaxnoise.tasks.classification import excerpts
 
-_SUSPECTS, _PAIRS, _THUMBNAIL = 24, 10, (128, 128)
+_SUSPECTS, _SAMPLE, _PAIRS = 1000, 200, 10
+_SAMPLE_SEED = 7_340_033  # Not a seed with which someone may have shuffled or spoiled the labels.
 
 
 def gather(
@@ -72,7 +71,7 @@ class LabelIssues(NamedTuple):
         }
         return cls(dataset, given, suggested, score, flagged, safe, summary)
 
-    def files(self, per_class: list[dict[str, Any]]) -> dict[str, bytes | str]:
+    def files(self, accuracies: dict[str, Any]) -> dict[str, bytes | str]:
         """Returns the files by name. `correct` tells a user's edits by the untouched .npz."""
         untouched = to_npz(
             row=self.dataset.train.ids,
@@ -83,7 +82,7 @@ class LabelIssues(NamedTuple):
         return {
             "label_issues.csv": self._csv(),
             "label_issues.npz": untouched,
-            "audit.json": self._json(per_class),
+            "audit.json": self._json(accuracies),
         }
 
     def _csv(self) -> str:
@@ -102,48 +101,44 @@ class LabelIssues(NamedTuple):
         rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
         return to_csv(list(columns), rows)
 
-    def _json(self, per_class: list[dict[str, Any]]) -> bytes:
+    def _json(self, accuracies: dict[str, Any]) -> bytes:
         names, flagged = self.dataset.class_names, self.flagged
         pairs = zip(self.given[flagged].tolist(), self.suggested[flagged].tolist(), strict=True)
+        ids = self.dataset.train.names
         content = {
             **self.summary,
             "size": len(flagged),
-            "suspects": [self._suspect(row) for row in self._order()[:_SUSPECTS]],
+            "suspects": self._examples(self._order()[:_SUSPECTS]),
+            "random": self._examples(self._random_rows()),
+            "ids_repeat": ids is not None and len(set(ids.tolist())) < len(ids),
             "confused": [
                 {"given": names[given], "suggested": names[suggested], "count": count}
                 for (given, suggested), count in collections.Counter(pairs).most_common(_PAIRS)
             ],
-            "per_class": per_class,
+            **accuracies,
         }
         return json.dumps(content).encode()
 
     def _order(self) -> np.ndarray:
         return np.argsort(-self.score, kind="stable")
 
-    def _suspect(self, row: int) -> dict[str, Any]:
-        dataset, train = self.dataset, self.dataset.train
-        suspect = {
-            "id": str((train.ids if train.names is None else train.names)[row]),
-            "given": dataset.class_names[self.given[row]],
-            "suggested": dataset.class_names[self.suggested[row]],
-            "score": float(self.score[row]),
-        }
-        example = train.inputs[row]
-        if not isinstance(example, np.ndarray) or example.ndim > 1:
-            return {**suspect, "png": _thumbnail(example)}
-        if dataset.fields is not None:
-            return {**suspect, "fields": dataset.fields(int(train.ids[row]))}
-        values = np.array2string(example, threshold=20, precision=3, max_line_width=1000)
-        return {**suspect, "fields": {"x": values}}
+    def _examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
+        """Returns what a person needs to review these rows."""
+        train, names = self.dataset.train, self.dataset.class_names
+        return [
+            {
+                "id": str((train.ids if train.names is None else train.names)[row]),
+                "row": int(train.ids[row]),
+                "given": names[self.given[row]],
+                "suggested": names[self.suggested[row]],
+                "score": float(self.score[row]),
+                "flagged": bool(self.flagged[row]),
+                **excerpt,
+            }
+            for row, excerpt in zip(rows, excerpts.of_rows(self.dataset, rows), strict=True)
+        ]
 
-
-def _thumbnail(image: np.ndarray | Image.Image) -> str:
-    if isinstance(image, np.ndarray):
-        if image.dtype != np.uint8:
-            image = (255 * (image - image.min()) / (np.ptp(image) or 1)).astype(np.uint8)
-        image = Image.fromarray(image[..., :3] if image.shape[-1] >= 3 else image[..., 0])
-    small = image.convert("RGB")
-    small.thumbnail(_THUMBNAIL)
-    png = io.BytesIO()
-    small.save(png, "PNG")
-    return base64.b64encode(png.getvalue()).decode()
+    def _random_rows(self) -> np.ndarray:
+        """Returns a uniform sample in random order, the same in every run on this data."""
+        size = len(self.given)
+        return np.random.default_rng(_SAMPLE_SEED).choice(size, min(size, _SAMPLE), replace=False)

@@ -157,11 +157,13 @@ class Classification:
         summary["underfit"] = summary.get("fitted", summary["train_accuracy"]) < _UNDERFIT
         if self.verdict is not None:
             summary.update(guaranteed=self.verdict.guaranteed, guarantee=self.verdict.reason)
-        return self.results(model, audits, tally, (held_out, predicted), summary)
+        predict = functools.partial(self.pipeline.predict, model)
+        return self.results(model, predict, audits, tally, (held_out, predicted), summary)
 
     def results(
         self,
         model: Any,
+        predict: Callable[[Any], np.ndarray],
         audits: list[tuple[np.ndarray, audit.Issues]],
         tally: audit.Tally,
         held_out: tuple[np.ndarray, np.ndarray],
@@ -171,6 +173,7 @@ class Classification:
 
         Args:
           model: The trained network, whose features the report draws.
+          predict: Gives the classes that the final model predicts for inputs.
           audits: Rows, and the audit of their labels. Together they cover every row.
           tally: The predictions by which the training rows were audited.
           held_out: Rows, and the classes predicted for them by a model that had not seen them.
@@ -178,7 +181,12 @@ class Classification:
         """
         dataset, (rows, predicted) = self.dataset, held_out
         issues = label_issues.LabelIssues.of(self.pictures or dataset, self.given, audits)
-        by_class = results.class_accuracies(predicted, self.given[rows], dataset.class_names)
+        split, labels = None, self.given[rows]
+        if dataset.tests:
+            split = "test" if "test" in dataset.tests else next(iter(dataset.tests))
+            predicted, labels = predict(dataset.tests[split].inputs), dataset.tests[split].labels
+        by_class = results.class_accuracies(predicted, labels, dataset.class_names)
+        accuracies = {"per_class": by_class, "per_class_test": split}
         summary = {
             "noise_rate": float(np.mean(self.given != dataset.train.labels)),
             **issues.summary,
@@ -186,7 +194,7 @@ class Classification:
             "num_classes": dataset.num_classes,
             **summary,
         }
-        saved = {**dataset.files, **issues.files(by_class)}
+        saved = {**dataset.files, **issues.files(accuracies)}
         saved["evidence.npz"] = self._report_arrays(model, rows)
         if tally.classes is None:
             mean = np.asarray(tally.sums / tally.sums.sum(axis=1, keepdims=True))

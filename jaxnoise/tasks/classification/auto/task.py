@@ -158,7 +158,9 @@ class CrossValidation(Classification):
             **self.test_metrics(final.predict),
             "auto": (reasons := _reasons(final)),
         }
-        common = self.results(model, [(rows, issues)], out_of_fold, (rows, predicted), summary)
+        common = self.results(
+            model, final.predict, [(rows, issues)], out_of_fold, (rows, predicted), summary
+        )
         saved = {**common.files, final.FILE: final.to_npz()}
         return Results(common.summary, saved, [*reasons, *common.lines])
 

@@ -1,0 +1,322 @@
+// Lets a person decide labels, and saves the decisions. Users' text enters the page only as text
+// nodes, and the file only as cells that review.py has escaped.
+//
+// A label is an index into `data.classes`, and `row` tells examples apart, as ids may repeat.
+// `data.suspects` and `data.random` list the examples to review; `data.checked` has the decisions
+// that the run was trained with.
+
+const $ = (id) => document.getElementById(id);
+const data = JSON.parse($("review-data").textContent);
+
+const QUEUE_LENGTH = 10;
+const MAX_LISTED_CLASSES = 1000;
+const MAX_NUMBERED_CLASSES = 9;
+const LONGEST_VALUE = 40; // A longer cell is laid out as a text.
+
+// The decisions
+
+const earlier = new Map(data.checked.map((example) => [example.row, example.label]));
+const decisions = new Map();
+const undoable = [];
+// An entry per row, so that two tabs never write over each other's work.
+const prefix = `jaxnoise:${data.run}:`;
+let stored = true;
+let unsaved = false;
+
+const labelOf = (example) => decisions.get(example.row) ?? earlier.get(example.row);
+const isDecided = (example) => labelOf(example) !== undefined;
+
+function withStorage(action) {
+  try {
+    action(localStorage);
+  } catch {
+    stored = false; // It is blocked or full.
+  }
+}
+
+function readEntry(key, value) {
+  if (!key?.startsWith(prefix)) return;
+  const row = Number(key.slice(prefix.length));
+  if (value === null) decisions.delete(row);
+  else decisions.set(row, Number(value));
+}
+
+/** Sets a row's label, or with `undefined` withdraws the decision. */
+function record(row, label) {
+  const key = prefix + row;
+  readEntry(key, label ?? null);
+  withStorage((storage) => (label === undefined ? storage.removeItem(key) : storage.setItem(key, label)));
+  unsaved = true;
+}
+
+/**
+ * Returns the random sample up to its first undecided example. Past a gap, examples may have been
+ * decided because they are suspects too, and would overstate the share of wrong labels.
+ */
+function countedSample() {
+  const gap = data.random.findIndex((example) => !isDecided(example));
+  return gap < 0 ? data.random : data.random.slice(0, gap);
+}
+
+function decidedExamples() {
+  const all = [...data.checked, ...data.suspects, ...data.random];
+  return [...new Map(all.filter(isDecided).map((example) => [example.row, example])).values()];
+}
+
+function toCsv() {
+  const sampled = [...countedSample(), ...data.checked.filter(({ sample }) => sample === "random")];
+  const random = new Set(sampled.map(({ row }) => row));
+  const lines = decidedExamples().map((example) => [
+    example.idCell,
+    data.classCells[labelOf(example)],
+    data.classCells[example.given],
+    random.has(example.row) ? "random" : "suspect",
+    example.row,
+  ]);
+  const header = ["id", "label", "given_label", "sample", ...(data.idsRepeat ? ["row"] : [])];
+  return [header, ...lines].map((cells) => `${cells.slice(0, header.length).join(",")}\r\n`).join("");
+}
+
+// What a person can do
+
+let list = data.suspects.length ? "suspects" : "random";
+let position = 0;
+let matches = [];
+
+const current = () => data[list][position];
+
+function go(target, status = "") {
+  position = Math.max(0, Math.min(target, data[list].length - 1));
+  $("status").textContent = status;
+  if ($("search").value) search("");
+  render();
+  $("example").scrollTop = 0;
+}
+
+function show(name) {
+  list = name;
+  go(data[list].findIndex((example) => !isDecided(example)));
+}
+
+function change(label) {
+  const { row } = current();
+  undoable.push({ list, position, row, label: decisions.get(row) });
+  record(row, label);
+}
+
+function decide(label) {
+  change(label);
+  const status = `Example ${position + 1}: ${verdict(current())} ${data.classes[label]}.`;
+  const next = data[list].findIndex((example, index) => index > position && !isDecided(example));
+  if (next >= 0) go(next, status);
+  else if (data[list].every(isDecided)) go(position, `${status} This list is done.`);
+  else go(position, `${status} This is the end of the list; some earlier examples are undecided.`);
+}
+
+function clear() {
+  change(undefined);
+  go(position, `Example ${position + 1}: cleared.`);
+}
+
+function undo() {
+  const last = undoable.pop();
+  record(last.row, last.label);
+  list = last.list;
+  go(last.position, `Example ${last.position + 1}: undone.`);
+}
+
+function save() {
+  const href = URL.createObjectURL(new Blob([toCsv()], { type: "text/csv;charset=utf-8" }));
+  element("a", { href, download: "decisions.csv" }).click();
+  unsaved = false;
+}
+
+/** Lists the classes whose names hold the query: the same name first, then those it begins. */
+function search(query) {
+  const fold = (text) => text.normalize("NFKC").toLowerCase().trim();
+  const wanted = fold(query);
+  const rank = (name) => [name === query, fold(name) === wanted, fold(name).startsWith(wanted), true].indexOf(true);
+  matches = [...data.classes.keys()].filter((label) => fold(data.classes[label]).includes(wanted));
+  if (wanted) matches.sort((a, b) => rank(data.classes[a]) - rank(data.classes[b]));
+  if ($("search").value !== query) $("search").value = query;
+  const cut = matches.length > MAX_LISTED_CLASSES;
+  $("matches").textContent = wanted || cut ? `${count(matches.length)} found${cut ? "; type to narrow" : ""}` : "";
+  $("classes").replaceChildren(...matches.slice(0, MAX_LISTED_CLASSES).map(classButton));
+}
+
+// Drawing
+
+const count = (number) => number.toLocaleString("en-US");
+const verdict = (example) => (labelOf(example) === example.given ? "kept" : "changed to");
+const className = (label) => element("bdi", {}, data.classes[label]);
+const hasSuggestion = ({ given, suggested = given }) => suggested !== given;
+// A few classes each get a digit key: their own name if that is a digit, or else their place.
+const namedByDigit = data.classes.every((name) => /^\d$/.test(name));
+const numbered = data.classes.length <= MAX_NUMBERED_CLASSES && !data.classes.some((name) => /^\d/.test(name));
+const digitKeys = namedByDigit ? data.classes : numbered ? data.classes.map((_, label) => `${label + 1}`) : [];
+
+function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+function classButton(label) {
+  const button = element("button", { value: label, onclick: () => decide(label) }, className(label));
+  if (numbered) button.append(" ", element("kbd", { ariaHidden: "true" }, digitKeys[label]));
+  return button;
+}
+
+function render() {
+  renderProgress();
+  renderCard(current());
+  renderQueue();
+}
+
+function renderProgress() {
+  for (const name of ["suspects", "random"]) {
+    const [button, total] = [$(`show-${name}`), data[name].length];
+    const done = data[name].filter(isDecided).length;
+    Object.assign(button, { hidden: !total, ariaPressed: name === list });
+    button.lastChild.textContent = `${count(done)} of ${count(total)}`;
+    $(`about-${name}`).hidden = name !== list;
+    if (name === list) Object.assign($("progress"), { max: total, value: done });
+  }
+  const decided = decidedExamples();
+  const changed = decided.filter((example) => labelOf(example) !== example.given);
+  $("saved").textContent = `${count(decided.length)} decided, ${count(changed.length)} changed`;
+  $("save").disabled = !decided.length;
+  $("counted").textContent = count(countedSample().length);
+  $("no-storage").hidden = stored;
+}
+
+function renderCard(example) {
+  const label = labelOf(example);
+  $("position").textContent = `${count(position + 1)} of ${count(data[list].length)}`;
+  Object.assign($("id"), { textContent: example.id, title: example.id });
+  $("score").textContent =
+    list === "random" ? "" : `Score ${example.score.toFixed(3)}${example.flagged ? "" : ", not flagged"}`;
+  $("example").replaceChildren(...picture(example, `Example ${example.id}`), ...fields(example));
+
+  $("keep").lastChild.textContent = data.classes[example.given];
+  $("keep").ariaPressed = label === example.given;
+  $("accept").hidden = !hasSuggestion(example);
+  $("accept").lastChild.textContent = data.classes[example.suggested];
+  $("accept").ariaPressed = label === example.suggested;
+  for (const button of $("classes").children) button.ariaPressed = Number(button.value) === label;
+  $("previous").disabled = position === 0;
+  $("next").disabled = position === data[list].length - 1;
+  $("undo").disabled = !undoable.length;
+  $("clear").disabled = !decisions.has(example.row);
+}
+
+function picture(example, alt) {
+  return example.picture ? [element("img", { src: example.picture, alt })] : [];
+}
+
+function fields(example) {
+  const entries = example.fields.map(([name, text]) =>
+    element(
+      "div",
+      { className: text.length > LONGEST_VALUE ? "text" : "" },
+      element("dt", { dir: "auto" }, name),
+      element("dd", { dir: "auto" }, text),
+    ),
+  );
+  return entries.length ? [element("dl", {}, ...entries)] : [];
+}
+
+function renderQueue() {
+  const start = position - (position % QUEUE_LENGTH);
+  const examples = data[list].slice(start, start + QUEUE_LENGTH);
+  $("queue").replaceChildren(...examples.map((example, offset) => queueEntry(example, start + offset)));
+  $("range").textContent = `${count(start + 1)} to ${count(start + examples.length)}`;
+  $("earlier").disabled = start === 0;
+  $("later").disabled = start + examples.length === data[list].length;
+}
+
+function queueEntry(example, index) {
+  const labels = element("span", {}, className(example.given));
+  if (isDecided(example)) {
+    const label = labelOf(example);
+    const name = label === example.given ? [] : [" ", className(label)];
+    labels.append(element("span", { className: "verdict" }, ` ✓ ${verdict(example)}`, ...name));
+  } else if (hasSuggestion(example)) {
+    labels.append(element("span", { className: "quiet" }, " or ", className(example.suggested), "?"));
+  }
+  const text = example.fields.map(([, cell]) => cell).find((cell) => cell.length > LONGEST_VALUE);
+  const onclick = () => {
+    go(index);
+    $("card").focus();
+  };
+  const button = element(
+    "button",
+    { ariaCurrent: index === position, onclick },
+    element("span", { className: "rank" }, count(index + 1)),
+    ...picture(example, ""),
+    element("span", { className: "lines" }, labels, element("bdi", { className: "quiet" }, text?.slice(0, 80) ?? example.id)),
+  );
+  return element("li", {}, button);
+}
+
+// Events
+
+const CLICKS = {
+  "show-suspects": () => show("suspects"),
+  "show-random": () => show("random"),
+  keep: () => decide(current().given),
+  accept: () => decide(current().suggested),
+  previous: () => go(position - 1),
+  next: () => go(position + 1),
+  earlier: () => go(position - QUEUE_LENGTH),
+  later: () => go(position + QUEUE_LENGTH),
+  undo,
+  clear,
+  save,
+};
+const KEYS = { k: "keep", a: "accept", u: "undo", c: "clear", arrowleft: "previous", arrowright: "next" };
+
+function onSearchKey(event) {
+  const picks = event.key === "Enter" && $("search").value.trim() && matches.length;
+  if (event.isComposing || !(picks || event.key === "Escape")) return;
+  if (picks) decide(matches[0]);
+  else go(position);
+  $("card").focus();
+}
+
+function onKey(event) {
+  if (event.target === $("search")) return onSearchKey(event);
+  // A stray or held key must not decide an example that nobody has seen.
+  const { top, bottom } = $("example").getBoundingClientRect();
+  const held = event.repeat && !event.key.startsWith("Arrow");
+  if (bottom < 0 || top > innerHeight || held || event.ctrlKey || event.metaKey || event.altKey) return;
+
+  const key = event.key.toLowerCase();
+  const label = digitKeys.indexOf(key);
+  if (key === "l") $("search").focus();
+  else if (label >= 0) decide(label);
+  else if (Object.hasOwn(KEYS, key) && !$(KEYS[key]).hidden) $(KEYS[key]).click();
+  else return;
+  event.preventDefault();
+}
+
+for (const [id, action] of Object.entries(CLICKS)) $(id).addEventListener("click", action);
+$("search").addEventListener("input", () => search($("search").value));
+addEventListener("keydown", onKey);
+addEventListener("storage", ({ key, newValue }) => {
+  readEntry(key, newValue);
+  render();
+});
+addEventListener("beforeunload", (event) => {
+  if (!stored && unsaved) event.preventDefault();
+});
+
+withStorage((storage) => {
+  for (const [key, value] of Object.entries(storage)) readEntry(key, value);
+  storage.setItem("jaxnoise:trial", data.run);
+  storage.removeItem("jaxnoise:trial");
+});
+search("");
+show(list);
+$("no-script").hidden = true;
+$("reviewer").hidden = false;
