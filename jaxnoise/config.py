@@ -84,7 +84,7 @@ SETTINGS = {
     "language.lora_alpha": Setting(16.0, "Adapters are scaled by alpha / rank"),
     "language.remat_above_gib": Setting(2.0, "Recompute activations that would take more memory"),
     "language.export": Setting(True, "Write the trained model"),
-    "optimizer.name": Setting("sgd", "sgd, adam, adamw, or a factory such as optax.lion"),
+    "optimizer.name": Setting("sgd", "sgd, adam, adamw, muon, or a factory such as optax.lion"),
     "optimizer.learning_rate": Setting(0.01, "The peak of the schedule"),
     "optimizer.momentum": Setting(0.9, "SGD's momentum, or Adam's first beta", high=1),
     "optimizer.nesterov": Setting(False, "Use Nesterov's momentum"),
@@ -97,7 +97,7 @@ SETTINGS = {
     "optimizer.clip": Setting(5.0, "The largest global gradient norm; 0 does not clip"),
     "optimizer.average": Setting(0.0, "Evaluate a moving average of this decay; 0 not", high=1),
     "optimizer.l1": Setting(0.0, "The weight of the L1 penalty"),
-    "optimizer.l2": Setting(0.0, "The weight of the L2 penalty; adamw's decoupled decay"),
+    "optimizer.l2": Setting(0.0, "The weight of the L2 penalty; decoupled in adamw and muon"),
 }
 DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
 

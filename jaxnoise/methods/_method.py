@@ -19,13 +19,14 @@ class Batch:
         an index past the end, so `state.at[rows].set(...)` drops them. Their losses are ignored.
       labels: The given labels, some of which may be wrong.
       view: `view(i)` returns the inputs under their `i`-th independent augmentation.
+        `view(i, strong=True)` adds a strong one, if they are images.
       key: A random key that is new in each step.
       progress: The share of training that is done, from 0 to 1.
     """
 
     rows: Int[Array, " B"]
     labels: Int[Array, " B"]
-    view: Callable[[int], Array]
+    view: Callable[..., Array]
     key: Key[Array, ""]
     progress: Float[Array, ""]
 

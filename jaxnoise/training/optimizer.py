@@ -1,5 +1,7 @@
 """The optimizer and its schedule, with hyperparameters as pytree leaves."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,7 +11,9 @@ from jaxnoise import expressions
 from jaxnoise.errors import UserError
 from jaxnoise.mesh import Tree
 
-BUILT_IN = ("sgd", "adam", "adamw")
+_DIRECTIONS = ("sgd", "adam", "adamw")  # These leave the learning rate to `Optimizer.update`.
+BUILT_IN = (*_DIRECTIONS, "muon")
+_ADAM_SHARE = 0.25  # Of Muon's learning rate, for the parameters that Adam trains beside it.
 
 
 @struct.dataclass
@@ -18,6 +22,9 @@ class Optimizer:
 
     The L1 gradient is added before clipping and the L2 gradient after it. Both cover every trained
     parameter. Under AdamW, `l2` is the decoupled weight decay. `momentum` is Adam's first beta.
+
+    `muon` trains the kernels of hidden layers with Muon, with `l2` as their decoupled weight decay,
+    and the other parameters with Adam.
 
     Any other `name` is a dotted factory, such as `optax.lion(b1=0.95)`. It is given the scheduled
     `learning_rate`, and takes its other arguments from the name.
@@ -59,11 +66,11 @@ class Optimizer:
         grads = jax.tree.map(lambda g, p: g + self.l1 * jnp.sign(p), grads, params)
         limit = jnp.where(self.clip > 0, self.clip, jnp.inf)
         grads = optax.tree.scale(jnp.minimum(1, limit / optax.tree.norm(grads)), grads)
-        if self.name != "adamw":
+        if self.name not in ("adamw", "muon"):
             grads = optax.tree.add_scale(grads, self.l2, params)
         rate = self.rate(step)
         updates, state = self._transformation(rate).update(grads, state, params)
-        if self.name not in BUILT_IN:
+        if self.name not in _DIRECTIONS:
             return optax.apply_updates(params, updates), state
         if self.name == "adamw":
             updates = optax.tree.add_scale(updates, self.l2, params)
@@ -79,12 +86,32 @@ class Optimizer:
         return self.l1 * optax.tree.norm(params, ord=1)
 
     def _transformation(self, rate: jax.Array | float) -> optax.GradientTransformation:
-        """A factory's whole optimizer, or the direction of a built-in one without its rate."""
+        """A whole optimizer or, for those of the papers, its direction without the rate."""
         if self.name == "sgd":
             return optax.trace(self.momentum, nesterov=self.nesterov)
-        if self.name in BUILT_IN:
+        if self.name == "muon":
+            return optax.contrib.muon(
+                rate,
+                beta=self.momentum,
+                weight_decay=self.l2,
+                adam_learning_rate=_ADAM_SHARE * rate,
+                muon_weight_dimension_numbers=_hidden_kernels,
+            )
+        if self.name in _DIRECTIONS:
             return optax.scale_by_adam(b1=self.momentum, nesterov=self.nesterov)
         return from_factory(self.name, rate)
+
+
+def _hidden_kernels(params: Tree) -> Tree:
+    """Tells Muon to take each kernel but the head's as a matrix, whose last axis is its outputs."""
+
+    def axes(path: jax.tree_util.KeyPath, leaf: Any) -> Any:
+        names = jax.tree_util.keystr(path, simple=True, separator="/").split("/")
+        if names[-1] != "kernel" or "head" in names or not hasattr(leaf, "ndim"):
+            return None
+        return optax.contrib.MuonDimensionNumbers(tuple(range(leaf.ndim - 1)), leaf.ndim - 1)
+
+    return jax.tree.map_with_path(axes, params)
 
 
 def from_factory(name: str, rate: jax.Array | float) -> optax.GradientTransformation:

@@ -79,12 +79,12 @@ class ClassificationObjective:
     def _examples(self, batch: Arrays, info: StepInfo) -> methods.Batch:
         rows = batch["row"]
 
-        def view(index: int) -> jax.Array:
+        def view(index: int, strong: bool = False) -> jax.Array:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(info.epoch_key, rows)
             if index:
                 keys = jax.vmap(jax.random.fold_in, (0, None))(keys, index)
             inputs = batch["inputs"] if self.inputs is None else self.inputs[rows]
-            return self.augmentation(keys, inputs)
+            return (self.augmentation.strong() if strong else self.augmentation)(keys, inputs)
 
         real_rows = jnp.where(batch["weight"] > 0, rows, len(self.labels))
         return methods.Batch(real_rows, self.labels[rows], view, info.key, info.progress)
