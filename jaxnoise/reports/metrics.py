@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 HELD_OUT = ("test_", "held_out_", "validation_")
+RANKING = "validation_score"  # It only ranks epochs, and may be a log-likelihood.
 
 _TITLES = {
     "train_accuracy": "Accuracy on given training labels",
@@ -32,7 +33,7 @@ def title(metric: str, task: str = "classification") -> str:
 
 
 def is_share(metric: str) -> bool:
-    scored = metric.startswith(HELD_OUT) and not metric.endswith("_loss")
+    scored = metric.startswith(HELD_OUT) and not metric.endswith("_loss") and metric != RANKING
     return scored or metric.endswith("_accuracy") or metric in ("memorized", "fitted", "noise_rate")
 
 

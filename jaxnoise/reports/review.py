@@ -10,14 +10,14 @@ from jaxnoise.files import to_csv
 
 
 def script() -> str:
-    file = importlib.resources.files("jaxnoise.reports") / "templates" / "review.js"
-    return file.read_text(encoding="utf-8")
+    folder = importlib.resources.files("jaxnoise.reports") / "templates"
+    return "\n".join((folder / name).read_text("utf-8") for name in ("decisions.js", "review.js"))
 
 
 def page_data(
     audit: dict[str, Any], class_names: Sequence[str], record: dict[str, Any]
 ) -> dict[str, Any] | None:
-    """Returns the data that review.js describes, or None if there is nothing to review.
+    """Returns the data that decisions.js describes, or None if there is nothing to review.
 
     Args:
       audit: `audit.json`. Format 1 has only a few suspects, without `row` or `flagged`.

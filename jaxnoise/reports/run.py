@@ -81,6 +81,7 @@ def _headlines(results: dict[str, Any], task: str) -> list[tuple[str, str]]:
     # A rate of 0 says only that the run added no noise: the user's own labels may still be wrong.
     noise = ["noise_rate", "memorized", "fitted"] if results.get("noise_rate") != 0 else []
     keys = [k for k in [*held_out, *others, *noise] if isinstance(results.get(k), float)]
+    keys = [key for key in keys if key != metrics.RANKING]
     keys = keys or [key for key in ("train_accuracy", "train_loss") if key in results]
     return [(metrics.title(k, task), metrics.number(results[k], k)) for k in dict.fromkeys(keys)]
 

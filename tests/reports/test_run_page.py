@@ -45,8 +45,10 @@ def test_the_headline_is_the_chosen_epoch_and_the_best_test_epoch_is_labelled(ma
         {"validation_accuracy": 0.5, "test_accuracy": 0.9},
     ]
     summary = {**history[0], "epoch": 1, "selected_on": "validation", "noise_rate": 0.0}
+    summary["validation_score"] = -0.55
     page = read(reports.run_page(make_run(history), summary))
     assert "Test accuracy 70.00% Accuracy on held-out given labels 60.00% At epoch 1," in page.text
+    assert "validation_score -0.55 " in page.text
     assert "90.00% in epoch 2. That epoch is picked on test data" in page.text
     assert "Wrong training labels" not in page.text  # None were added; there may still be some.
 

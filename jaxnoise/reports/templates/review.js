@@ -1,87 +1,20 @@
-// Lets a person decide labels, and saves the decisions. Users' text enters the page only as text
-// nodes, and the file only as cells that review.py has escaped.
-//
-// A label is an index into `data.classes`, and `row` tells examples apart, as ids may repeat.
-// `data.suspects` and `data.random` list the examples to review; `data.checked` has the decisions
-// that the run was trained with.
+// Draws the review in review.html, and answers the mouse and the keys. It follows decisions.js.
+// Users' text enters the page only as text nodes.
 
 const $ = (id) => document.getElementById(id);
-const data = JSON.parse($("review-data").textContent);
 
 const QUEUE_LENGTH = 10;
 const MAX_LISTED_CLASSES = 1000;
 const MAX_NUMBERED_CLASSES = 9;
+const MAX_TAB_STOPS = 12;
 const LONGEST_VALUE = 40; // A longer cell is laid out as a text.
-
-// The decisions
-
-const earlier = new Map(data.checked.map((example) => [example.row, example.label]));
-const decisions = new Map();
-const undoable = [];
-// An entry per row, so that two tabs never write over each other's work.
-const prefix = `jaxnoise:${data.run}:`;
-let stored = true;
-let unsaved = false;
-
-const labelOf = (example) => decisions.get(example.row) ?? earlier.get(example.row);
-const isDecided = (example) => labelOf(example) !== undefined;
-
-function withStorage(action) {
-  try {
-    action(localStorage);
-  } catch {
-    stored = false; // It is blocked or full.
-  }
-}
-
-function readEntry(key, value) {
-  if (!key?.startsWith(prefix)) return;
-  const row = Number(key.slice(prefix.length));
-  if (value === null) decisions.delete(row);
-  else decisions.set(row, Number(value));
-}
-
-/** Sets a row's label, or with `undefined` withdraws the decision. */
-function record(row, label) {
-  const key = prefix + row;
-  readEntry(key, label ?? null);
-  withStorage((storage) => (label === undefined ? storage.removeItem(key) : storage.setItem(key, label)));
-  unsaved = true;
-}
-
-/**
- * Returns the random sample up to its first undecided example. Past a gap, examples may have been
- * decided because they are suspects too, and would overstate the share of wrong labels.
- */
-function countedSample() {
-  const gap = data.random.findIndex((example) => !isDecided(example));
-  return gap < 0 ? data.random : data.random.slice(0, gap);
-}
-
-function decidedExamples() {
-  const all = [...data.checked, ...data.suspects, ...data.random];
-  return [...new Map(all.filter(isDecided).map((example) => [example.row, example])).values()];
-}
-
-function toCsv() {
-  const sampled = [...countedSample(), ...data.checked.filter(({ sample }) => sample === "random")];
-  const random = new Set(sampled.map(({ row }) => row));
-  const lines = decidedExamples().map((example) => [
-    example.idCell,
-    data.classCells[labelOf(example)],
-    data.classCells[example.given],
-    random.has(example.row) ? "random" : "suspect",
-    example.row,
-  ]);
-  const header = ["id", "label", "given_label", "sample", ...(data.idsRepeat ? ["row"] : [])];
-  return [header, ...lines].map((cells) => `${cells.slice(0, header.length).join(",")}\r\n`).join("");
-}
 
 // What a person can do
 
 let list = data.suspects.length ? "suspects" : "random";
 let position = 0;
 let matches = [];
+const undoable = [];
 
 const current = () => data[list][position];
 
@@ -163,6 +96,7 @@ function element(tag, properties, ...children) {
 
 function classButton(label) {
   const button = element("button", { value: label, onclick: () => decide(label) }, className(label));
+  if (data.classes.length > MAX_TAB_STOPS) button.tabIndex = -1; // The search reaches them sooner.
   if (numbered) button.append(" ", element("kbd", { ariaHidden: "true" }, digitKeys[label]));
   return button;
 }
@@ -311,11 +245,6 @@ addEventListener("beforeunload", (event) => {
   if (!stored && unsaved) event.preventDefault();
 });
 
-withStorage((storage) => {
-  for (const [key, value] of Object.entries(storage)) readEntry(key, value);
-  storage.setItem("jaxnoise:trial", data.run);
-  storage.removeItem("jaxnoise:trial");
-});
 search("");
 show(list);
 $("no-script").hidden = true;
