@@ -20,6 +20,7 @@ from jax.experimental import multihost_utils
 from jaxnoise.errors import MEND, UserError, gist
 from jaxnoise.mesh import Tree, barrier
 
+_BOX = "array"
 _ABANDON_SECONDS = 10
 _SETTLE_SECONDS = 0.5  # For TensorStore's writes in flight, which nothing can wait for.
 
@@ -50,7 +51,7 @@ class Checkpoints:
     def save(self, step: int, tree: dict[str, Tree], history: list[dict[str, Any]]) -> None:
         """Saves named pytrees and the metrics so far. An older checkpoint goes only after that."""
         items: dict[str, Any] = {
-            name: ocp.args.StandardSave(part) for name, part in _filled(tree).items()
+            name: ocp.args.StandardSave(_boxed(part)) for name, part in _filled(tree).items()
         }
         sums = {name: checksum(part) for name, part in _filled(tree).items()}
         items |= {
@@ -104,13 +105,13 @@ class Checkpoints:
         return None
 
     def _read(self, step: int, like: dict[str, Tree]) -> dict[str, Tree]:
-        items = {name: ocp.args.StandardRestore(part) for name, part in like.items()}
+        items = {name: ocp.args.StandardRestore(_boxed(part)) for name, part in like.items()}
         saved = self._manager.restore(
             step, args=ocp.args.Composite(**items, sums=ocp.args.JsonRestore())
         )
         if any(checksum(saved[name]) != saved["sums"][name] for name in like):
             raise ValueError("its checksum does not match")
-        return {name: saved[name] for name in like}
+        return {name: saved[name][_BOX] if _is_array(like[name]) else saved[name] for name in like}
 
     def _mark(self, step: int) -> epath.Path:
         return self.directory / str(step) / "damaged.txt"
@@ -160,6 +161,15 @@ def _cause(error: Exception) -> str:
 def _filled(tree: dict[str, Tree]) -> dict[str, Tree]:
     """Orbax refuses a pytree without arrays."""
     return {name: part for name, part in tree.items() if jax.tree.leaves(part)}
+
+
+def _boxed(part: Tree) -> Tree:
+    """Orbax also refuses a lone array, which a method's state may be."""
+    return {_BOX: part} if _is_array(part) else part
+
+
+def _is_array(part: Tree) -> bool:
+    return isinstance(part, jax.Array)
 
 
 def checksum(tree: Tree) -> int:
