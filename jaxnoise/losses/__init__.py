@@ -4,6 +4,7 @@ from jaxnoise.losses._additive import additive, nrfl, rll, wrll
 from jaxnoise.losses._asymmetric import ael, agce, aul, epsilon_softmax
 from jaxnoise.losses._binary import binary
 from jaxnoise.losses._classic import cross_entropy, focal, gce, js, mae, rce, sce, taylor_ce
+from jaxnoise.losses._forward import forward
 from jaxnoise.losses._head import linear_head
 from jaxnoise.losses._loss import Loss
 from jaxnoise.losses._separable import SeparableLoss, separable
@@ -21,6 +22,7 @@ __all__ = [
     "cross_entropy",
     "epsilon_softmax",
     "focal",
+    "forward",
     "gce",
     "js",
     "linear_head",

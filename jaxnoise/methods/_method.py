@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from jaxtyping import Array, Float, Int, Key
 
@@ -34,8 +34,11 @@ class Batch:
 class Network(Protocol):
     """The model in training, as a function from inputs to logits."""
 
-    def __call__(self, inputs: Array, weights: Any = None) -> Float[Array, "B K"]:
-        """Uses the weights being trained or, in evaluation mode, others such as a teacher's."""
+    def __call__(self, inputs: Array, weights: Any = None, member: int = 0) -> Float[Array, "B K"]:
+        """Uses the weights being trained or, in evaluation mode, others such as a teacher's.
+
+        `member` chooses among the networks of a method that has several.
+        """
 
 
 class Method(Pytree):
@@ -47,8 +50,13 @@ class Method(Pytree):
 
     Attributes:
       loss: Scores logits against labels.
+      networks: How many networks it trains. Each starts from its own weights, and the first is
+        the one that predicts. A class variable.
+      mixes_inputs: Whether it blends inputs, which must then be quantities. A class variable.
     """
 
+    networks: ClassVar[int] = 1
+    mixes_inputs: ClassVar[bool] = False
     loss: Loss
 
     def init(self, labels: Int[Array, " N"], num_classes: int, weights: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,13 +30,31 @@ def check_loss(expression: str) -> None:
     """Refuses a mistyped loss without waiting for the data, unless it may depend on the data."""
     has_dotted_name_or_list = re.search(r"\.[^\W\d]|\[", expression)
     if not has_dotted_name_or_list:
-        build_loss(expression, np.ones(2))
+        build_loss(expression, np.ones(2), np.eye(2))
 
 
-def build_loss(expression: str, frequencies: np.ndarray) -> losses.Loss:
-    """Returns the loss that a setting names. `frequencies` counts each class's given labels."""
+def build_loss(
+    expression: str, frequencies: np.ndarray, noise_matrix: np.ndarray | None = None
+) -> losses.Loss:
+    """Returns the loss that a setting names.
+
+    Args:
+      expression: The setting.
+      frequencies: Counts each class's given labels.
+      noise_matrix: The matrix that those labels were drawn from, if it is known.
+    """
+
+    def forward(matrix: Any = noise_matrix, loss: losses.Loss | None = None) -> losses.Loss:
+        if matrix is None:
+            raise UserError(
+                "forward needs the noise's class matrix, which this run does not know. Give a row "
+                "per true class, as in forward([[0.9, 0.1], [0.2, 0.8]]), or use another loss."
+            )
+        return losses.forward(matrix, loss)
+
+    names = {**expressions.functions(losses), "forward": forward}
     known = {"frequencies": frequencies, "num_classes": len(frequencies)}
-    loss = expressions.evaluate(expression, expressions.functions(losses), **known)
+    loss = expressions.evaluate(expression, names, **known)
     if not isinstance(loss, losses.Loss):
         raise UserError(
             f"loss={expression!r} is not a jaxnoise Loss. "

@@ -9,6 +9,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from jaxnoise.losses._additive import AdditiveLoss
+from jaxnoise.losses._classic import CrossEntropy
+from jaxnoise.losses._forward import Forward
 from jaxnoise.losses._loss import Loss, as_sum, require_loss
 from jaxnoise.losses._separable import SeparableLoss
 from jaxnoise.losses._symmetric import Normalized, NormalizedNegative, Symmetrized
@@ -25,14 +27,16 @@ _MARGIN = 1e-4
 
 
 class NoiseSummary(NamedTuple):
-    """The few numbers of a noise matrix `T` on which the theorems depend.
+    """A noise matrix, and the few numbers of it on which most theorems depend.
 
     Attributes:
+        matrix: `T`.
         diagonal: `T[i, i]`, the probability that class `i` keeps its label.
         max_flip: `max_{j != i} T[i, j]`, the probability of its likeliest wrong label.
         symmetric: whether, within each row, all wrong labels are equally likely.
     """
 
+    matrix: Float[np.ndarray, "classes classes"]
     diagonal: Float[np.ndarray, " classes"]
     max_flip: Float[np.ndarray, " classes"]
     symmetric: bool
@@ -46,7 +50,7 @@ class NoiseSummary(NamedTuple):
         max_flip = values.max(axis=1, where=flips, initial=0)
         min_flip = values.min(axis=1, where=flips, initial=1)
         symmetric = bool((min_flip >= max_flip * (1 - ROUNDING)).all())
-        return cls(values.diagonal(), max_flip, symmetric)
+        return cls(values, values.diagonal(), max_flip, symmetric)
 
     @property
     def num_classes(self) -> int:
@@ -106,7 +110,7 @@ def tolerance(loss: Loss, matrix: ArrayLike) -> Tolerance:
     The variation ratio of vce(a=4) is 1.25, within the 2.25 that this noise allows (Theorem 3).
 
     Reference: "Variation-Bounded Losses for Learning with Noisy Labels", Theorem 3 and Corollary 1;
-    Ghosh et al. 2017 for the symmetric condition.
+    Ghosh et al. 2017 for the symmetric condition; Patrini et al. 2017 for `forward`.
     """
     noise = NoiseSummary.of(matrix)
     require_loss(loss).check(noise.num_classes)
@@ -184,12 +188,13 @@ def _builds(family: Callable[[float], Loss], value: float) -> bool:
 
 def _judge(loss: Loss, noise: NoiseSummary) -> Tolerance:
     """`tolerance`, for noise that is already summarized."""
-    if reason := noise.why_not_dominant():
-        return Tolerance(False, reason)
     whole = as_sum(loss)
     parts = [(float(w), part) for w, part in zip(whole.weights, whole.losses, strict=True) if w > 0]
     if not parts:
         return Tolerance(False, f"Every weight in {loss!r} is 0.")
+    undoes_the_noise = all(isinstance(part, Forward) for _, part in parts)
+    if not undoes_the_noise and (reason := noise.why_not_dominant()):
+        return Tolerance(False, reason)
 
     verdicts = [_judge_term(part, noise) for _, part in parts]
     by_slopes = [i for i, (_, part) in enumerate(parts) if _is_judged_by_slopes(part)]
@@ -213,6 +218,8 @@ def _is_judged_by_slopes(loss: Loss) -> bool:
 
 def _judge_term(loss: Loss, noise: NoiseSummary) -> Tolerance:
     try:
+        if isinstance(loss, Forward):
+            return _by_correction(loss, noise)
         if isinstance(loss, _SYMMETRIC):
             return _by_symmetry(loss, noise)
         return _by_slopes(loss, noise)
@@ -232,6 +239,20 @@ def _shared_curves(loss: Loss, noise: NoiseSummary) -> tuple[Curve, Curve | None
     if passive is not None and not passive.never_falls:
         raise ValueError(f"The passive term of {loss!r} rewards probability on wrong classes.")
     return active, passive
+
+
+def _by_correction(loss: Forward, noise: NoiseSummary) -> Tolerance:
+    """Cross-entropy is least where `p @ T` is the true class's row, which needs the corner."""
+    if not isinstance(loss.loss, CrossEntropy):
+        raise ValueError(f"forward correction is proved for cross-entropy, not {loss.loss!r}.")
+    if not np.allclose(loss.matrix, noise.matrix, rtol=ROUNDING, atol=0):
+        raise ValueError("forward's matrix is not that of this noise.")
+    if np.linalg.matrix_rank(noise.matrix, rtol=ROUNDING) < noise.num_classes:
+        raise ValueError("the noise matrix has no inverse.")
+    return Tolerance(
+        True,
+        "Forward correction has this noise's own matrix, which has an inverse (Patrini et al.).",
+    )
 
 
 def _by_symmetry(loss: Loss, noise: NoiseSummary) -> Tolerance:

@@ -9,7 +9,10 @@ from jaxnoise import losses as L
 
 def every_loss(num_classes, frequencies=None):
     frequencies = np.arange(num_classes) * 3 if frequencies is None else frequencies
-    return {
+    # A K × K matrix does not fit for a vocabulary. Deleting classes from this one keeps its form.
+    size = num_classes
+    forward = {"forward": L.forward((2 * np.eye(size) + 1) / (size + 2))} if size <= 1000 else {}
+    return forward | {
         "cross_entropy": L.cross_entropy(),
         "focal": L.focal(0.5),
         "mae": L.mae(),

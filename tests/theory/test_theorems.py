@@ -70,7 +70,7 @@ INTOLERANT = [
     L.additive(lambda p: -p),
     *(CATALOG[name] for name in ("cross_entropy", "focal", "mse", "gce", "sce", "js")),
 ]
-UNPROVEN = [CATALOG[name] for name in ("epsilon_softmax", "separable")]
+UNPROVEN = [CATALOG[name] for name in ("epsilon_softmax", "separable", "forward")]
 MORE_TOLERANT = [
     *(loss for loss in CATALOG.values() if loss not in INTOLERANT + UNPROVEN),
     *(L.symmetrize(L.mse()), L.normalize(L.rll())),

@@ -10,18 +10,18 @@ import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
-from jaxnoise import expressions, methods, theory
+from jaxnoise import methods, theory
 from jaxnoise.config import DEFAULTS
 from jaxnoise.data import splitting, tables
 from jaxnoise.data.corruption import NoisyLabels, apply_noise
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.errors import UserError
-from jaxnoise.losses import Loss
 from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import pretrained
 from jaxnoise.tasks.classification.auto.task import CrossValidation
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
+from jaxnoise.tasks.classification.method import build_method, check_state
 from jaxnoise.tasks.classification.task import Classification
 
 Loader = Callable[..., Dataset]
@@ -45,24 +45,29 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     shape = pipeline.input_shape(dataset.train.inputs)
     spec = ClassifierSpec.of(dataset, config.model.name, config.model.dtype, shape, cross_fit)
     spec = dataclasses.replace(spec, **encoder)
-    dataset = dataclasses.replace(dataset, files={**dataset.files, spec.FILE: spec.to_json()})
 
     task: Classification
     if cross_fit:
-        task = CrossValidation.create(dataset, noisy.labels, spec, pipeline, config)
+        task = CrossValidation.create(
+            _with_spec(dataset, spec), noisy.labels, spec, pipeline, config
+        )
     else:
         task = _with_named_loss(dataset, noisy, spec, pipeline, config)
     task = dataclasses.replace(task, pictures=source if encoder else None)
     _check_model(task, spec)
+    recipe = config.loss
+    if not cross_fit and type(task.method) is not methods.Method:
+        check_state(task)
+        recipe += f" and {config.method}"
     lines = [
         *dataset.notes,
-        f"Training {spec.network} with {config.loss} on {len(task.train_rows):,} examples of "
+        f"Training {spec.network} with {recipe} on {len(task.train_rows):,} examples of "
         f"{dataset.name} in {dataset.num_classes} classes.",
     ]
     if task.verdict is not None:
         word = "guaranteed" if task.verdict.guaranteed else "not guaranteed"
         lines.append(f"Noise tolerance is {word}. {task.verdict.reason}")
-    elif not cross_fit and (noisy.labels != dataset.train.labels).any():
+    elif not cross_fit and noisy.matrix is None and (noisy.labels != dataset.train.labels).any():
         lines.append("Noise tolerance is not judged: this noise has no known class matrix.")
     return task, lines
 
@@ -76,15 +81,18 @@ def _with_named_loss(
 ) -> Classification:
     train_rows, validation_rows = _hold_out(dataset, noisy.labels, config)
     frequencies = np.bincount(noisy.labels[train_rows], minlength=dataset.num_classes)
-    loss = settings.build_loss(config.loss, frequencies)
+    loss = settings.build_loss(config.loss, frequencies, noisy.matrix)
+    method = build_method(config.method, loss, dataset, noisy)
+    spec = dataclasses.replace(spec, networks=method.networks)
     verdict = None
-    if noisy.matrix is not None and (noisy.labels != dataset.train.labels).any():
+    is_plain = type(method) is methods.Method  # The proofs are about a loss alone.
+    if is_plain and noisy.matrix is not None and (noisy.labels != dataset.train.labels).any():
         verdict = theory.tolerance(loss, noisy.matrix)
     scale = spec.scaling(dataset.train.inputs, config.data.mean, config.data.std)
     return Classification(
         build_model=functools.partial(spec.build, scale=scale),
-        method=_method(config.method, loss, dataset.num_classes),
-        dataset=dataset,
+        method=method,
+        dataset=_with_spec(dataset, spec),
         given=noisy.labels,
         train_rows=train_rows,
         validation_rows=validation_rows,
@@ -94,12 +102,9 @@ def _with_named_loss(
     )
 
 
-def _method(expression: str, loss: Loss, num_classes: int) -> methods.Method:
-    names = expressions.functions(methods)
-    method = expressions.evaluate(expression, names, loss=loss, num_classes=num_classes)
-    if not isinstance(method, methods.Method):
-        raise UserError(f"method={expression!r} must return a jaxnoise.methods.Method.")
-    return method
+def _with_spec(dataset: Dataset, spec: ClassifierSpec) -> Dataset:
+    """Adds the classifier's form to the files that the run saves."""
+    return dataclasses.replace(dataset, files={**dataset.files, spec.FILE: spec.to_json()})
 
 
 def _check_model(task: Classification, spec: ClassifierSpec) -> None:

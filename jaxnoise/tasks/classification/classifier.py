@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -19,6 +19,7 @@ from jaxnoise.tasks.settings import is_auto
 _SMALL_IMAGE = 64  # The longest side that cnn4 takes; its dense layer grows with the area.
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _SAMPLE_VALUES = 2**24
+_PEER_KEYS = 2**31 - 1  # Counted down from here, because `nnx.Rngs` folds in 0, 1, 2 and so on.
 # With dropout they learn the classes well before they begin to memorize wrong labels.
 _AUTO_MLP, _AUTO_CNN = "mlp(widths=(128, 128), dropout=0.3)", "cnn4(dropout=0.5)"
 
@@ -32,15 +33,23 @@ class Scaling(NamedTuple):
 
 
 class Standardized(nnx.Module):
-    """Standardizes raw inputs along their last axis, then applies a network."""
+    """Standardizes raw inputs along their last axis, then applies a network.
 
-    def __init__(self, network: Any, mean: np.ndarray, std: np.ndarray) -> None:
-        self.network = network
+    `peers` are the further networks of a method that trains several. They do not predict.
+    """
+
+    def __init__(
+        self, network: Any, mean: np.ndarray, std: np.ndarray, peers: Sequence[Any] = ()
+    ) -> None:
+        self.network, self.peers = network, nnx.List(peers)
         self.mean = nnx.Variable(np.asarray(mean, np.float32))
         self.std = nnx.Variable(np.asarray(std, np.float32))
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
         return self.network(self._standardize(inputs))
+
+    def peer_logits(self, inputs: jax.Array, index: int) -> jax.Array:
+        return self.peers[index](self._standardize(inputs))
 
     def features(self, inputs: jax.Array) -> jax.Array:
         """Returns the input of the last layer, or the logits of a network that hides it."""
@@ -68,6 +77,7 @@ class ClassifierSpec:
       category_tokens: How many of the slots' tokens are categories. They come first.
       image_model: The pretrained encoder that turns a picture into the input, if any.
       image_encoder: That encoder's `record`.
+      networks: How many such networks the run's method trains.
     """
 
     FILE = "model.json"
@@ -85,6 +95,7 @@ class ClassifierSpec:
     category_tokens: int = 0
     image_model: str = ""
     image_encoder: dict[str, Any] | None = None
+    networks: int = 1
 
     @classmethod
     def of(
@@ -165,10 +176,14 @@ class ClassifierSpec:
 
     def build(self, key: jax.Array, scale: Scaling | None = None) -> Standardized:
         """Returns a new classifier. Without `scale`, it is only fit to receive saved weights."""
-        network = self.build_network(key, self.input_shape, self.slots, restoring=scale is None)
+        keys = [key, *(jax.random.fold_in(key, _PEER_KEYS - i) for i in range(self.networks - 1))]
+        network, *peers = (
+            self.build_network(key, self.input_shape, self.slots, restoring=scale is None)
+            for key in keys
+        )
         width = self.input_shape[-1]
         scale = scale or Scaling(np.zeros(width), np.ones(width))
-        return Standardized(network, *self.scaling_for(network, scale)[:2])
+        return Standardized(network, *self.scaling_for(network, scale)[:2], peers)
 
     def build_network(
         self,

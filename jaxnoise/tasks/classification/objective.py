@@ -51,12 +51,9 @@ class ClassificationObjective:
     def __call__(
         self, state: Tree, model: Any, batch: Arrays, info: StepInfo
     ) -> tuple[jax.Array, Tree]:
-        def net(inputs: jax.Array, weights: Tree = None) -> jax.Array:
-            if weights is None:
-                return model(inputs)
-            other = nnx.merge(nnx.graphdef(model), weights["params"], weights["buffers"], copy=True)
-            other.eval()
-            return other(inputs)
+        def net(inputs: jax.Array, weights: Tree = None, member: int = 0) -> jax.Array:
+            chosen = model if weights is None else _for_evaluation(model, weights)
+            return chosen.peer_logits(inputs, member - 1) if member else chosen(inputs)
 
         losses, logits = self.method.losses(state["method"], net, self._examples(batch, info))
         if losses.shape != batch["weight"].shape:
@@ -88,3 +85,10 @@ class ClassificationObjective:
 
         real_rows = jnp.where(batch["weight"] > 0, rows, len(self.labels))
         return methods.Batch(real_rows, self.labels[rows], view, info.key, info.progress)
+
+
+def _for_evaluation(model: Any, weights: Tree) -> Any:
+    """Returns a copy of the model with other weights, in evaluation mode."""
+    other = nnx.merge(nnx.graphdef(model), weights["params"], weights["buffers"], copy=True)
+    other.eval()
+    return other
