@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import contextvars
 import errno
 import os
 import select
@@ -14,6 +15,7 @@ from jaxnoise.errors import Interrupted, UserError, gist
 
 _PIPE_SECONDS = 0.5  # How long a write waits for a pipe's reader.
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_QUIET = contextvars.ContextVar("quiet", default=False)
 
 
 class Parser(argparse.ArgumentParser):
@@ -68,6 +70,20 @@ class Output:
 
     def flush(self) -> None:
         """Each write is flushed."""
+
+
+@contextlib.contextmanager
+def quiet(active: bool = True) -> Iterator[None]:
+    """Turns off jaxnoise's lines and progress bars, in this thread alone."""
+    token = _QUIET.set(active)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
+
+
+def is_quiet() -> bool:
+    return _QUIET.get()
 
 
 def has_room(stream: Any) -> bool:

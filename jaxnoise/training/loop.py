@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -53,33 +54,38 @@ class Trained:
       model: The chosen epoch's model, in evaluation mode.
       metrics: That epoch's metrics.
       state: The objective's state after the last step.
+      history: Every epoch's metrics.
     """
 
     model: Any
     metrics: dict[str, Any]
     state: Tree
+    history: History
 
 
-def fit(task: Task, optimizer: Optimizer, folder: RunFolder, options: Options) -> Trained:
+def fit(task: Task, optimizer: Optimizer, folder: RunFolder | None, options: Options) -> Trained:
     """Trains to the end, from the folder's newest checkpoint if it has one.
+
+    Without a folder it writes nothing, and leaves signals to the caller.
 
     Raises:
       Interrupted: A signal arrived, and the run has saved.
     """
     key = jax.random.fold_in(jax.random.key(options.seed), 2)
-    with _explain_out_of_memory(options), Checkpoints(folder.path / "checkpoints") as checkpoints:
+    saving = Checkpoints(folder.path / "checkpoints") if folder else contextlib.nullcontext()
+    with _explain_out_of_memory(options), saving as checkpoints:
         constants, state = create(
             task, optimizer, key, microbatches=options.microbatches, sharded=options.sharded
         )
-        signals = Signals(options.checkpoint_minutes)
+        signals = Signals(options.checkpoint_minutes if folder else math.inf)
         loop = _Loop(task, constants, state, folder, checkpoints, signals)
         loop.best = jax.tree.map(jnp.copy, _evaluated(state)) if options.keep_best else None
         loop.resume()
         loop.run(options.patience)
     state, history = loop.state, loop.history
     if loop.best is None:
-        return Trained(loop.model(_evaluated(state)), history[-1], state.objective)
-    return Trained(loop.model(loop.best), _best(history), state.objective)
+        return Trained(loop.model(_evaluated(state)), history[-1], state.objective, history)
+    return Trained(loop.model(loop.best), _best(history), state.objective, history)
 
 
 @contextlib.contextmanager
@@ -100,8 +106,8 @@ class _Loop:
     task: Task
     constants: Constants
     state: TrainState
-    folder: RunFolder
-    checkpoints: Checkpoints
+    folder: RunFolder | None
+    checkpoints: Checkpoints | None
     signals: Signals
     history: History = dataclasses.field(default_factory=list)
     step: int = 0
@@ -114,6 +120,8 @@ class _Loop:
         self.steps_per_epoch = int(self.constants.optimizer.steps_per_epoch)
 
     def resume(self) -> None:
+        if self.folder is None or self.checkpoints is None:
+            return
         restored = self.checkpoints.restore(self._items(), say)
         if restored is not None:
             self.best = restored["best"]
@@ -125,22 +133,22 @@ class _Loop:
                 average=restored["average"] and restored["average"]["params"],
             )
             self.step = int(self.state.step)
-            self.history = self._saved_history()
+            self.history = self._saved_history(self.folder, self.checkpoints)
             self.folder.write_metrics(self.history)
             say(f"Resuming at step {self.step:,}.")
         mesh.barrier()
 
-    def _saved_history(self) -> History:
+    def _saved_history(self, folder: RunFolder, checkpoints: Checkpoints) -> History:
         """Returns the finished epochs' metrics. Format 1 has them in metrics.jsonl alone."""
         epochs = self.step // self.steps_per_epoch
         with contextlib.suppress(UserError):
-            history = self.checkpoints.history(self.step) or self.folder.metrics()
+            history = checkpoints.history(self.step) or folder.metrics()
             if len(history) >= epochs:
                 return history[:epochs]
         if not epochs:
             return []
         raise UserError(
-            f"{self.folder.path}/metrics.jsonl has lost lines. Restore it from a copy, "
+            f"{folder.path}/metrics.jsonl has lost lines. Restore it from a copy, "
             "or give another --workdir."
         )
 
@@ -149,7 +157,7 @@ class _Loop:
             return
         steps = self.epochs * self.steps_per_epoch
         progress = Progress(self.folder, self.step, steps, len(self.history), patience > 0)
-        with self.signals, progress:
+        with self.signals if self.folder else contextlib.nullcontext(), progress:
             while not self._done(patience):
                 self._epoch(progress)
             self._act(Action.SAVE)
@@ -207,7 +215,7 @@ class _Loop:
         return Action(int(action))
 
     def _act(self, action: Action) -> None:
-        if action == Action.CONTINUE:
+        if action == Action.CONTINUE or self.checkpoints is None:
             return
         action = max(action, self._read_last_step())
         self.checkpoints.save(self.step, self._items(), self.history)
@@ -235,7 +243,8 @@ class _Loop:
         if self.task.least_loss and (not self.history or "excess_loss" in self.history[0]):
             metrics["excess_loss"] = metrics["train_loss"] - self.task.least_loss
         self.history.append(metrics)
-        self.folder.write_metrics(self.history)
+        if self.folder:
+            self.folder.write_metrics(self.history)
         if self.best is not None and _best(self.history) is metrics:
             self.best = jax.tree.map(jnp.copy, _evaluated(state))
         self.state = state._replace(

@@ -11,7 +11,7 @@ import tqdm
 from tensorboardX import record_writer, summary
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from jaxnoise.command import Output
+from jaxnoise.command import Output, is_quiet
 from jaxnoise.errors import gist
 from jaxnoise.training.folder import RunFolder
 
@@ -21,9 +21,13 @@ _LEAST_STEPS = 100  # An epoch of this many steps gets its line however fast it 
 
 def say(line: str) -> None:
     """Prints a line once, however many processes there are."""
-    if jax.process_index() == 0:
+    if _speaks():
         with tqdm.tqdm.external_write_mode():
             Output(sys.stdout).write(line + "\n")
+
+
+def _speaks() -> bool:
+    return jax.process_index() == 0 and not is_quiet()
 
 
 class Board:
@@ -32,10 +36,10 @@ class Board:
     tensorboardX's `SummaryWriter` writes in a thread, and blocks for ever once that has failed.
     """
 
-    def __init__(self, directory: str, first_epoch: int) -> None:
+    def __init__(self, directory: str | None, first_epoch: int) -> None:
         self._directory = directory
         self._writer: Any = None
-        self._active = jax.process_index() == 0
+        self._active = directory is not None and jax.process_index() == 0
         # This hides the epochs that a crashed run had logged past its checkpoint.
         start = Event(step=first_epoch, session_log=SessionLog(status=SessionLog.START))
         self._write([Event(file_version="brain.Event:2"), start])
@@ -73,12 +77,17 @@ class Progress:
     """
 
     def __init__(
-        self, folder: RunFolder, step: int, steps: int, epoch: int, may_stop_early: bool = False
+        self,
+        folder: RunFolder | None,
+        step: int,
+        steps: int,
+        epoch: int,
+        may_stop_early: bool = False,
     ) -> None:
         self._left = "left at most" if may_stop_early else "left"
-        self._terminal = jax.process_index() == 0 and sys.stderr.isatty()
+        self._terminal = _speaks() and sys.stderr.isatty()
         self._bar = tqdm.tqdm(initial=step, total=steps, unit="step", disable=not self._terminal)
-        self._board = Board(str(folder.path / "tensorboard"), epoch + 1)
+        self._board = Board(str(folder.path / "tensorboard") if folder else None, epoch + 1)
         self._first_step, self._steps = step, steps
         self._started = self._last_line = time.monotonic()
 

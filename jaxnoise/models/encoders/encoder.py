@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import tqdm
 
+from jaxnoise import command
 from jaxnoise.errors import UserError
 from jaxnoise.models.encoders.cache import VectorCache
 
@@ -80,8 +81,8 @@ class Encoder[Inputs: Any](abc.ABC):
 
 def _with_progress(count: int, block_size: int, title: str) -> Iterator[range]:
     """Yields blocks of rows, with a bar on a terminal and a line now and then in a log."""
-    first = jax.process_index() == 0
-    terminal = first and sys.stderr.isatty()
+    shown = jax.process_index() == 0 and not command.is_quiet()
+    terminal = shown and sys.stderr.isatty()
     started = last_line = time.monotonic()
     with tqdm.tqdm(desc=title, total=count, delay=1, leave=False, disable=not terminal) as bar:
         for start in range(0, count, block_size):
@@ -89,7 +90,7 @@ def _with_progress(count: int, block_size: int, title: str) -> Iterator[range]:
             yield range(start, done)
             bar.update(done - start)
             now = time.monotonic()
-            if first and not terminal and now - last_line >= _LOG_SECONDS:
+            if shown and not terminal and now - last_line >= _LOG_SECONDS:
                 left = tqdm.tqdm.format_interval((now - started) / done * (count - done))
                 print(f"{title}: {done:,} of {count:,}  left {left}", flush=True)
                 last_line = now

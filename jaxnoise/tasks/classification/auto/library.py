@@ -1,6 +1,5 @@
 """The procedure of `loss='auto'` as a function of arrays, for a network of your own."""
 
-import tempfile
 from collections.abc import Callable
 
 import jax
@@ -18,7 +17,6 @@ from jaxnoise.tasks.classification.auto.task import CrossValidation
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
 from jaxnoise.training import loop
-from jaxnoise.training.folder import RunFolder
 
 _SETTINGS = (
     *("seed", "epochs", "patience", "batch_size", "microbatches", "shard_parameters"),
@@ -59,12 +57,12 @@ def fit(
     pipeline = InputPipeline.of(dataset, config)
     name, shape = "own" if network else config.model.name, pipeline.input_shape(train.inputs)
     spec = ClassifierSpec.of(dataset, name, config.model.dtype, shape, cross_fit=True)
-    with jax.set_mesh(mesh.create()), tempfile.TemporaryDirectory() as folder:
+    with jax.set_mesh(mesh.create()):
         shared.check_batch(config.batch_size, config.microbatches)
         task = CrossValidation.create(dataset, train.labels, spec, pipeline, config, network, items)
         config = configs.resolve(config, task.overrides)
         optimizer = shared.build_optimizer(config, task.size)
-        trained = loop.fit(task, optimizer, RunFolder(folder), shared.loop_options(config))
+        trained = loop.fit(task, optimizer, None, shared.loop_options(config))
         return task.combine(trained.model)
 
 
