@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
-from jaxnoise import expressions
+from jaxnoise import expressions, files
 from jaxnoise.errors import UserError, gist
 
 type Settings = ConfigDict | Mapping[str, Any]
@@ -101,6 +101,9 @@ SETTINGS = {
 }
 DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
 
+# The settings that take a data frame in place of a file, and what the frame is then called.
+FRAME_NAMES = {"data.source": "<frame>", "data.test_source": "<test frame>"}
+
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", tuple: "numbers"}
 
 
@@ -178,6 +181,10 @@ def _checked(key: str, value: Any) -> Any:
         close = [known for known in DEFAULTS if known.endswith(f".{key}")] or close
         remedy = f"Did you mean {close[0]}?" if close else "train --help lists the keys."
         raise UserError(f"Unknown config key {key!r}. {remedy}")
+    if isinstance(value, files.InMemory):
+        return value
+    if key in FRAME_NAMES and not isinstance(value, str) and files.is_frame(value):
+        return files.InMemory(FRAME_NAMES[key], value)
     kind = type(DEFAULTS[key])
     try:
         converted = _convert(value, kind)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Self
 
 import filelock
 import numpy as np
@@ -19,6 +20,30 @@ type PathLike = str | os.PathLike[str]
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # In any locale, it cannot run.
 _NUMBER = re.compile(r" *[+-][\d., %$€£¥₹\u00a0\u202f]*([eE][+-]?\d+)?")
+
+
+class InMemory(str):
+    """Stands where a path would, for data that has no file.
+
+    As text it is only a name, such as `<frame>`, which is all that messages and `config.json` get.
+
+    Attributes:
+      data: A data frame. Inside jaxnoise it may also be a `Table`, or arrays by name.
+    """
+
+    data: Any
+
+    def __new__(cls, name: str, data: Any = None) -> Self:
+        source = super().__new__(cls, name)
+        source.data = data
+        return source
+
+
+def is_frame(value: object) -> bool:
+    """Returns whether a value is a data frame, without importing pandas or Polars."""
+    import narwhals
+
+    return narwhals.dependencies.is_into_dataframe(value)
 
 
 def is_local(path: PathLike) -> bool:

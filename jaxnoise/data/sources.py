@@ -14,6 +14,7 @@ from jaxnoise import expressions
 from jaxnoise.data import account, arrays, classes, decoding, folders, pictures, tables, web_images
 from jaxnoise.data.dataset import Dataset, LeftOut, Pictures, Split
 from jaxnoise.errors import UserError, require_python_3_14
+from jaxnoise.files import InMemory
 
 # In a run folder: how many bits its 16-bit images use. Runs of format 1 have none, and took all 16.
 DEPTH_FILE = "image_depth.json"
@@ -40,7 +41,8 @@ def load(
 
     Args:
       source: `digits`; the path of a table, an .npz file, a folder of images, WebVision,
-        Clothing1M or a prepared TFDS set; a TFDS name; or a call such as `mylab.data(n=3)`.
+        Clothing1M or a prepared TFDS set; a TFDS name; a call such as `mylab.data(n=3)`;
+        or a frame or arrays as `files.InMemory`.
       test_source: A source whose test split, or else whose only split, replaces the test split.
         For WebVision it is the ILSVRC12 folder, which adds a second one.
       image_size: The side to which images in memory are cut. 0 keeps a size that they share.
@@ -69,7 +71,7 @@ def _load(
     if path is not None and path.is_dir() and web_images.is_webvision(path):
         ilsvrc12 = epath.Path(test_source).expanduser() if test_source else None
         return web_images.webvision_mini(path, ilsvrc12)
-    if _is_table(path):
+    if _is_table(source):
         dataset, shape = tables.load(source, test_source, options, embedder), None
         if isinstance(dataset.train.inputs, np.ndarray):
             return dataset
@@ -95,13 +97,16 @@ def _load(
     return dataset
 
 
-def _is_table(path: epath.Path | None) -> bool:
+def _is_table(source: str) -> bool:
+    if isinstance(source, InMemory):
+        return tables.is_table(source)
+    path = _existing_path(source)
     return path is not None and not path.is_dir() and tables.is_table(path)
 
 
 def _with_test(dataset: Dataset, source: str, options: tables.Options) -> Dataset:
     """Returns the data set with the test split, or else the only split, of another source."""
-    if _is_table(_existing_path(source)):
+    if _is_table(source):
         other = tables.load_test_pictures(source, options, dataset.class_names)
     else:
         other, _ = _read(source, options, held_out=True)
@@ -196,6 +201,10 @@ def _unlabelled_arrays(
 def _existing_path(source: str) -> epath.Path | None:
     if not source:
         raise UserError("No data source is given. Name a TFDS data set, a file or a folder.")
+    if isinstance(source, InMemory):
+        return None
+    if re.fullmatch(r"<[\w ]*frame>", source):
+        raise UserError(f"{source} stands for a data frame, which no run keeps. Give it again.")
     if source == "digits" or re.fullmatch(r"\w+(\.\w+)+\(.*\)", source, re.DOTALL):
         return None
     try:
@@ -212,6 +221,8 @@ def _read(
     shape = None
     if source == "digits":
         dataset = arrays.digits()
+    elif isinstance(source, InMemory):
+        dataset = arrays.from_arrays(source.data, "arrays", source, held_out=held_out)
     elif (path := _existing_path(source)) is not None:
         dataset, shape = _read_path(path, options, held_out)
     elif _is_function(source):

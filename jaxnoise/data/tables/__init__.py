@@ -1,9 +1,9 @@
 """Tables as people really save them, from a file to a `Dataset`.
 
 `formats` reads the file into a `Table` of text, through `delimited`, `objects`, `parquet` or
-`excel`. `labels` finds the classes, and `roles` decides what each other column is, with `clues` and
-`leaks`. `features` turns those into inputs, with `numbers`, `units`, `vectors`, `spellings` and
-`words`. `source` runs these steps in order.
+`excel`; `frames` reads a data frame. `labels` finds the classes, and `roles` decides what each
+other column is, with `clues` and `leaks`. `features` turns those into inputs, with `numbers`,
+`units`, `vectors`, `spellings` and `words`. `source` runs these steps in order.
 """
 
 from jaxnoise.data.tables.features import Embedder, Preprocessing, no_embedder

@@ -13,7 +13,7 @@ from etils import epath
 
 from jaxnoise import files
 from jaxnoise.data import records
-from jaxnoise.data.tables import delimited, excel, objects, parquet
+from jaxnoise.data.tables import delimited, excel, frames, objects, parquet
 from jaxnoise.data.tables.table import Table
 from jaxnoise.errors import UserError
 
@@ -52,12 +52,15 @@ def read(
     """Reads the cells of a table, in the format that its suffix names.
 
     Args:
-      path: The file. One that holds text may be compressed as .gz, .bz2 or .xz.
+      path: The file, or a frame in memory. Text may be compressed as .gz, .bz2 or .xz.
       expected: Names of columns, by which the header is told from a title above it. If the first
         is a number, the file may have no header.
       encoding: The setting `data.encoding`, for text that is not Unicode; None for a caller that
         has no such setting.
     """
+    if isinstance(path, files.InMemory):
+        is_read = isinstance(path.data, Table)
+        return path.data if is_read else frames.read(path.data, str(path), list(expected))
     file, names = epath.Path(path).expanduser(), list(expected) or [""]
     kind = _FORMATS.get(_suffix(file))
     if kind is None:
@@ -81,6 +84,8 @@ def read(
 
 def is_table(path: files.PathLike) -> bool:
     """Returns whether a file's name says that it holds a table."""
+    if isinstance(path, files.InMemory):
+        return not isinstance(path.data, Mapping)
     return _suffix(path) in (*_FORMATS, *_UNREAD)
 
 

@@ -16,12 +16,12 @@ from jaxnoise.errors import UserError
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 200_000_000
+TEXT_DTYPE = np.dtypes.StringDType()  # A quarter of the memory of Python's strings.
 
 _SAMPLE_ROWS = 100_000
 _CHUNK_CELLS = 2**20
 _INVISIBLE = str.maketrans("", "", "\0\ufeff\u200b")
 _STRAIGHT_QUOTES = str.maketrans("‘’“”–—", "''\"\"--")
-_TEXT = np.dtypes.StringDType()  # A quarter of the memory of Python's strings.
 
 
 def tidy(text: str) -> str:
@@ -160,10 +160,10 @@ def to_columns(
             break
         check_size(size + len(chunk), len(header), where)
         while len(chunks_by_column) < len(header):
-            chunks_by_column.append([np.zeros(size, _TEXT)])  # A new column is empty so far.
+            chunks_by_column.append([np.zeros(size, TEXT_DTYPE)])  # A new column is empty so far.
         transposed = itertools.zip_longest(*chunk, fillvalue="")
         for chunks, cells in zip(chunks_by_column, transposed, strict=True):
-            chunks.append(np.array(cells, _TEXT))
+            chunks.append(np.array(cells, TEXT_DTYPE))
         size += len(chunk)
     if not size:
         raise UserError(f"{where} has no rows of data. It needs a header, then a row per example.")

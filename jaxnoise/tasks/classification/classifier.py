@@ -135,6 +135,10 @@ class ClassifierSpec:
             return 0
         return self.input_shape[0] - self.embedded - self.slots.size
 
+    @property
+    def takes_images(self) -> bool:
+        return len(self.input_shape) == 3 or bool(self.image_model)
+
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         saved = json.loads(text)

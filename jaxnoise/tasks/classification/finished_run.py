@@ -45,10 +45,6 @@ class FinishedRun:
             self.preprocessing = self.read(Preprocessing.FILE, Preprocessing.from_json)
 
     @property
-    def takes_images(self) -> bool:
-        return len(self.spec.input_shape) == 3 or bool(self.spec.image_model)
-
-    @property
     def image_bits(self) -> int:
         """How many bits of a 16-bit image it reads; 0 for as many as the image uses."""
         if not (self.path / sources.DEPTH_FILE).exists():

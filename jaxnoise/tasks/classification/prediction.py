@@ -3,35 +3,33 @@
 import ast
 import csv
 import dataclasses
-import functools
 import io
-import math
 import os
-from collections.abc import Iterator
 from os.path import realpath
 from typing import Any, NoReturn
 
 import jax
 import numpy as np
 from etils import epath
-from flax import nnx
 
-from jaxnoise import mesh
-from jaxnoise.data import sources, tables
-from jaxnoise.data.augment import AUGMENTATIONS
-from jaxnoise.data.dataset import Pictures, take
+from jaxnoise import files, mesh
+from jaxnoise.config import FRAME_NAMES
+from jaxnoise.data import tables
 from jaxnoise.errors import UserError
 from jaxnoise.files import PathLike, to_csv
-from jaxnoise.models import encoders
-from jaxnoise.tasks.classification import auto, pretrained
-from jaxnoise.tasks.classification.auto.networks import FoldNetworks
+from jaxnoise.tasks.classification import auto
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.finished_run import FinishedRun, save
-from jaxnoise.tasks.classification.inputs import InputPipeline, softmax
+from jaxnoise.tasks.classification.predictor import (
+    Predictor,
+    Reader,
+    blank_network,
+    merge_weights,
+    split_weights,
+)
 from jaxnoise.training.checkpoints import Checkpoints
 
 _HEADER = "id", "predicted_label", "confidence"
-_CHUNK_BATCHES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Predictions:
 
 def predict(
     workdir: PathLike,
-    inputs: PathLike | np.ndarray,
+    inputs: Any,
     *,
     model: str = "",
     devices: list[jax.Device] | None = None,
@@ -81,7 +79,8 @@ def predict(
 
     Args:
       workdir: The run folder. Neither it nor the training data is changed or needed again.
-      inputs: A table, an .npz file with `x`, an image, a folder of images, or an array like `x`.
+      inputs: A data frame or an array like `x`; or the path of a table, an .npz file with `x`, an
+        image or a folder of images.
       model: For a run that trained your own network, its `model.name` again. A folder cannot
         make this function import anything.
       devices: By default, all of them; they need not be those of the run.
@@ -90,26 +89,16 @@ def predict(
       UserError: Something that the message says how to mend.
     """
     run = FinishedRun(workdir)
-    settings, spec = run.settings, _trusted(run.spec, model)
-    examples, ids, notes = _read(run, inputs)
-    if spec.image_model:
-        examples = _embedded(examples, spec)
+    spec = _trusted(run.spec, model)
+    reader = Reader(spec, run.preprocessing, run.options, run.image_bits)
+    examples, ids, notes = reader(_source(run, inputs))
     with jax.set_mesh(mesh.create(devices)):
-        classifier = _restore(run.checkpoints(), spec)
-        batch_size = math.ceil(settings["batch_size"] / mesh.size()) * mesh.size()
-        augmentation = AUGMENTATIONS[settings["data.augment"]]
-        pipeline = InputPipeline(batch_size, augmentation, spec.input_shape[0])
-        pipeline = pipeline.for_inference(spec.input_shape)
-        chunks = _conformed(examples, spec, _CHUNK_BATCHES * pipeline.batch_size)
+        network = _restore(run.checkpoints(), spec)
+        batching = run.settings["batch_size"], run.settings["data.augment"]
+        predictor = Predictor(spec, network, *batching)
         if spec.cross_fit:
-            read = functools.partial(auto.Ensemble.from_npz, spec, classifier, pipeline)
-            ensemble = run.read(auto.Ensemble.FILE, read)
-            probabilities = np.concatenate([ensemble.predict_proba(chunk) for chunk in chunks])
-            classes = ensemble.calibration.choose(probabilities)
-        else:
-            logits = (pipeline.outputs(classifier, chunk) for chunk in chunks)
-            probabilities = np.concatenate([softmax(each) for each in logits])
-            classes = probabilities.argmax(axis=1)
+            predictor = run.read(auto.Ensemble.FILE, predictor.with_saved_ensemble)
+        probabilities, classes = predictor(examples)
     return Predictions(ids, spec.class_names, probabilities, classes, tuple(notes))
 
 
@@ -163,56 +152,31 @@ def _trusted(spec: ClassifierSpec, model: str) -> ClassifierSpec:
     return spec
 
 
-def _read(
-    run: FinishedRun, inputs: PathLike | np.ndarray
-) -> tuple[np.ndarray | Pictures, np.ndarray, list[str]]:
-    """The examples, what the user calls them, and notes."""
-    fitted = run.preprocessing
-    path = inputs if isinstance(inputs, str | os.PathLike) else None
-    if run.takes_images:
-        if path is not None and tables.is_table(path):
-            return sources.unlabelled(run.read_table(path, ()), run.image_bits, run.options)
-        return sources.unlabelled(np.asarray(inputs) if path is None else path, run.image_bits)
-    if (path is not None and tables.is_table(path)) != (fitted is not None):
+def _source(run: FinishedRun, inputs: Any) -> PathLike | np.ndarray | tables.Table:
+    """Returns the inputs, with a table read as the run read its own."""
+    if files.is_frame(inputs):
+        inputs = files.InMemory(FRAME_NAMES["data.source"], inputs)
+    is_path = isinstance(inputs, str | os.PathLike)
+    is_table, fitted = is_path and tables.is_table(inputs), run.preprocessing
+    if not run.spec.takes_images and is_table != (fitted is not None):
         wanted = "a CSV file or another table" if fitted else "arrays or images, not a table"
         raise UserError(f"The run in {run.path} takes {wanted}. Give what it was trained on.")
-    if path is None or fitted is None:
-        return sources.unlabelled(np.asarray(inputs) if path is None else path)
-    table = run.read_table(path, [column.name for column in fitted.columns])
-    examples, notes = fitted.transform(table, pretrained.load_text_encoder)
-    rows = np.arange(len(table))
-    names = tables.example_names(table, fitted.id_column, rows)
-    return examples, rows if names is None else names, [*table.notes, *notes]
-
-
-def _embedded(examples: np.ndarray | Pictures, spec: ClassifierSpec) -> np.ndarray:
-    if isinstance(examples, np.ndarray) and (examples.ndim, examples.dtype) != (4, np.uint8):
-        raise UserError("This run takes images. Give files, or a [N, H, W, C] array of uint8.")
-    return encoders.image_encoder(spec.image_model, spec.image_encoder)(examples)
+    if not is_table:
+        return inputs if is_path else np.asarray(inputs)
+    expected = [column.name for column in fitted.columns] if fitted else []
+    if fitted and fitted.id_column and isinstance(inputs, files.InMemory):
+        expected.append(fitted.id_column)  # The frame's index may hold them.
+    return run.read_table(inputs, expected)
 
 
 def _restore(directory: epath.Path, spec: ClassifierSpec) -> Any:
-    key = jax.random.key(0)
-    blank = FoldNetworks(spec, key, restoring=True) if spec.cross_fit else spec.build(key)
-    graph, *parts = nnx.split(blank, nnx.Param, ...)
-    params, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts])
+    graph, blank = split_weights(blank_network(spec))
     item = next(name for name in ("best", "average", "weights") if any(directory.glob(f"*/{name}")))
 
     def refuse_older(_: str) -> NoReturn:
         raise UserError(f"The last checkpoint in {directory} is damaged. Restore it from a copy.")
 
     with Checkpoints(directory, writing=False) as checkpoints:
-        restored = checkpoints.restore({item: {"params": params, "buffers": buffers}}, refuse_older)
+        restored = checkpoints.restore({item: mesh.place(blank)}, refuse_older)
     assert restored is not None
-    classifier = nnx.merge(graph, restored[item]["params"], restored[item]["buffers"])
-    classifier.eval()
-    return classifier
-
-
-def _conformed(
-    examples: np.ndarray | Pictures, spec: ClassifierSpec, size: int
-) -> Iterator[np.ndarray | Pictures]:
-    """The examples in the form that the run gave its own, a chunk at a time."""
-    form = spec.input_shape, np.dtype(spec.input_dtype), not spec.streamed
-    for rows in np.split(np.arange(len(examples)), range(size, len(examples), size)):
-        yield sources.conform(take(examples, rows), *form)
+    return merge_weights(graph, restored[item])

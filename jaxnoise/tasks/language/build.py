@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from jaxnoise import mesh
 from jaxnoise.errors import UserError
+from jaxnoise.files import InMemory
 from jaxnoise.models import hub, language
 from jaxnoise.tasks import settings
 from jaxnoise.tasks.language import splits
@@ -89,6 +90,8 @@ def _check(config: ConfigDict) -> None:
         raise UserError("loss=auto is for classifiers. Name a loss, such as 'vce(a=0.5)'.")
     if config.method.strip() not in ("plain", "plain()"):
         raise UserError("A method is for classifiers. Leave it out, and choose a loss instead.")
+    if any(isinstance(config.data[key], InMemory) for key in ("source", "test_source")):
+        raise UserError("A language run reads files. Save the frame as Parquet or JSON Lines.")
     if not config.epochs:
         raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
     settings.check_loss(config.loss)
