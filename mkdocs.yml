@@ -11,6 +11,7 @@ nav:
   - The library:
       - library.md
       - losses.md
+      - methods.md
       - theory.md
       - noise.md
   - The trainer:

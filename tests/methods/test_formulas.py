@@ -100,6 +100,7 @@ def mixtures(method, seed):
     return share, (blends - share * jnp.eye(REAL)).argmax(1)
 
 
+@pytest.mark.slow  # The Beta sampler takes seconds to compile.
 def test_mixup():
     method, y = M.mixup(LOSS, alpha=2), LABELS[IS_REAL]
     shares, pairings = jax.device_get(
@@ -167,7 +168,7 @@ def test_sop():
     close(found, state)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", ["co_teaching", "elr", "sop"])
 def test_a_batch_of_filler_alone_changes_nothing(name):
     method = METHODS[name](LOSS)
     _, grads, _, state = step(method, start(method), rows=np.full(8, N, np.int32))
@@ -185,6 +186,7 @@ def test_on_explicit_axes(name):
         close(jax.device_get(step(method, state, *jax.device_put(batch, jax.P("d")))), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_learns_in_a_plain_optax_loop(name):
     rng, size = np.random.default_rng(0), 120

@@ -1,5 +1,8 @@
 """What a method of the user's own can do inside the trainer's step."""
 
+import sys
+from pathlib import Path
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,6 +13,7 @@ import jaxnoise as jn
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.train import train
 from jaxnoise.training import loop
+from tests.test_docs import examples
 from tests.training import saved
 
 
@@ -97,6 +101,28 @@ def test_a_teacher_changes_the_result_and_resumes_exactly(own, blobs, tmp_path, 
         chex.assert_trees_all_equal(saved.item(whole, name), saved.item(resumed, name))
     with pytest.raises(AssertionError):
         chex.assert_trees_all_close(saved.weights(whole), saved.weights(plain), atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_method_in_the_guide_trains_from_a_module_of_ones_own(tmp_path, monkeypatch):
+    guide = Path(__file__).parents[2] / "docs/extending.md"
+    (code,) = (code for code in examples(guide) if "class SelfTeaching" in code)
+    (tmp_path / "my_methods.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = {
+        "data.source": "digits",
+        "data.train_size": 300,
+        "model.name": "mlp(widths=())",
+        "method": "my_methods.SelfTeaching(decay=0.9)",
+        "optimizer.learning_rate": 0.1,
+        "batch_size": 32,
+        "epochs": 4,
+        "report": False,
+    }
+    assert train(settings, tmp_path / "run")["test_accuracy"] > 0.8
+    del sys.modules["my_methods"]
+    targets = saved.item(tmp_path / "run", "method")["array"]
+    assert ((targets.max(axis=1) > 0.9**4) & (targets.max(axis=1) < 1)).all()
 
 
 def test_what_is_no_method_is_refused(blobs, tmp_path):
