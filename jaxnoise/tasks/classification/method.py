@@ -42,14 +42,14 @@ def build_method(
 
 def check_state(task: Classification) -> None:
     """Raises what the method's `init` would, such as that its state is too large, at no cost."""
-    _, params, buffers = nnx.split(task.model, nnx.Param, ...)
-    weights = {"params": nnx.to_pure_dict(params), "buffers": nnx.to_pure_dict(buffers)}
+    _, *parts = nnx.split(task.model, nnx.Param, ...)
+    params, buffers = map(nnx.to_pure_dict, parts)
 
     def init(labels: jax.Array, weights: Any) -> Any:
         return task.method.init(labels, task.dataset.num_classes, weights)
 
     try:
-        jax.eval_shape(init, task.given, weights)
+        jax.eval_shape(init, task.given, {"params": params, "buffers": buffers})
     except ValueError as error:
         raise UserError(f"The method cannot start: {error}") from error
 
