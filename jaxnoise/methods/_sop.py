@@ -53,7 +53,7 @@ class SparseOverParameterization(Method):
     def _losses(self, variables: Variables, logits: Array, labels: Array) -> Float[Array, " B"]:
         p = jax.nn.softmax(logits.astype(jnp.float32))
         given = jax.nn.one_hot(labels, p.shape[-1])
-        predicted = jax.nn.one_hot(logits.argmax(axis=-1), p.shape[-1])
+        predicted = jax.nn.one_hot(jnp.argmax(logits, axis=-1), p.shape[-1])
         added = jnp.minimum(variables["u"] ** 2, 1) * given
         removed = jnp.minimum(variables["v"] ** 2, 1) * (1 - given)
 
