@@ -23,7 +23,7 @@ from jaxnoise.tasks.language import build as language
 from jaxnoise.training import cluster, fingerprint, loop
 from jaxnoise.training.folder import FREE_KEYS, UNFINISHED_SUMMARY, RunFolder
 from jaxnoise.training.progress import say
-from jaxnoise.training.task import Task
+from jaxnoise.training.task import Results, Task
 
 TASKS: dict[str, Callable[..., tuple[Task, list[str]]]] = {
     "classification": classification.build,
@@ -63,7 +63,9 @@ def train(
             else:
                 for line in filter(None, [*introduction, config.note]):
                     say(line)
-                summary = _fit(task, config, folder)
+                trained = shared.fit(task, config, folder)
+                results = task.finish(trained.model, trained.state)
+                summary = write_results(task, trained, results, config, folder)
     for line in [*_headlines(summary, config.task), f"Results are in {folder.path}"]:
         say(line)
     return summary
@@ -105,14 +107,12 @@ def _build(
     return task, introduction, fingerprint.of_run(task, settings, models)
 
 
-def _fit(task: Task, config: ConfigDict, folder: RunFolder) -> dict[str, Any]:
-    """Trains the task, and writes its results. The summary goes last, as it marks the end."""
-    config = configs.resolve(config, task.overrides)
-    optimizer = shared.build_optimizer(config, task.size)
-    trained = loop.fit(task, optimizer, folder, shared.loop_options(config))
-    results = task.finish(trained.model, trained.state)
-    step = trained.metrics["epoch"] * int(optimizer.steps_per_epoch)
-    summary = {**trained.metrics, "step": step, "selected_on": config.select, **results.summary}
+def write_results(
+    task: Task, trained: loop.Trained, results: Results, config: ConfigDict, folder: RunFolder
+) -> dict[str, Any]:
+    """Writes a run's files and page. The summary, which it returns, goes last and marks the end."""
+    select = task.overrides.get("select", config.select)
+    summary = {**trained.metrics, "step": trained.step, "selected_on": select, **results.summary}
     for name, content in results.files.items():
         folder.write(name, content)
     if config.report and jax.process_index() == 0:

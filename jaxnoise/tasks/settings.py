@@ -9,10 +9,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxnoise import expressions, losses, mesh
-from jaxnoise.config import DEFAULTS
+from jaxnoise.config import DEFAULTS, resolve
 from jaxnoise.errors import UserError
 from jaxnoise.training import loop
+from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.optimizer import BUILT_IN, Optimizer, from_factory
+from jaxnoise.training.task import Task
 
 _DEFAULT_VALIDATION_SHARE = 0.1
 _PROBED_CLASSES = 16
@@ -117,6 +119,12 @@ def check_optimizer(optimizer: ConfigDict) -> None:
             raise UserError(
                 f"optimizer.{key} does not reach {optimizer.name}. Give it as an argument there."
             )
+
+
+def fit(task: Task, config: ConfigDict, folder: RunFolder | None) -> loop.Trained:
+    """Runs the loop under the config, and the settings that the task decides for itself."""
+    config = resolve(config, task.overrides)
+    return loop.fit(task, build_optimizer(config, task.size), folder, loop_options(config))
 
 
 def build_optimizer(config: ConfigDict, size: int) -> Optimizer:

@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 from etils import epath
 from jax.experimental import multihost_utils
 
@@ -29,6 +28,9 @@ class Checkpoints:
     """The two newest checkpoints of a run. Every process calls every method."""
 
     def __init__(self, directory: epath.Path, *, writing: bool = True) -> None:
+        # Importing Orbax configures the root logger, which a fit without a folder must not.
+        import orbax.checkpoint as ocp
+
         options = ocp.CheckpointManagerOptions(
             max_to_keep=2,
             create=writing,
@@ -50,6 +52,8 @@ class Checkpoints:
 
     def save(self, step: int, tree: dict[str, Tree], history: list[dict[str, Any]]) -> None:
         """Saves named pytrees and the metrics so far. An older checkpoint goes only after that."""
+        import orbax.checkpoint as ocp
+
         items: dict[str, Any] = {
             name: ocp.args.StandardSave(_boxed(part)) for name, part in _filled(tree).items()
         }
@@ -105,6 +109,8 @@ class Checkpoints:
         return None
 
     def _read(self, step: int, like: dict[str, Tree]) -> dict[str, Tree]:
+        import orbax.checkpoint as ocp
+
         items = {name: ocp.args.StandardRestore(_boxed(part)) for name, part in like.items()}
         saved = self._manager.restore(
             step, args=ocp.args.Composite(**items, sums=ocp.args.JsonRestore())

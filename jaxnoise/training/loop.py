@@ -53,12 +53,14 @@ class Trained:
     Attributes:
       model: The chosen epoch's model, in evaluation mode.
       metrics: That epoch's metrics.
+      step: Its last step.
       state: The objective's state after the last step.
       history: Every epoch's metrics.
     """
 
     model: Any
     metrics: dict[str, Any]
+    step: int
     state: Tree
     history: History
 
@@ -83,9 +85,11 @@ def fit(task: Task, optimizer: Optimizer, folder: RunFolder | None, options: Opt
         loop.resume()
         loop.run(options.patience)
     state, history = loop.state, loop.history
-    if loop.best is None:
-        return Trained(loop.model(_evaluated(state)), history[-1], state.objective, history)
-    return Trained(loop.model(loop.best), _best(history), state.objective, history)
+    weights, metrics = _evaluated(state), history[-1]
+    if loop.best is not None:
+        weights, metrics = loop.best, _best(history)
+    step = metrics["epoch"] * loop.steps_per_epoch
+    return Trained(loop.model(weights), metrics, step, state.objective, history)
 
 
 @contextlib.contextmanager

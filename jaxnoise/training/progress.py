@@ -8,8 +8,6 @@ from typing import Any
 
 import jax
 import tqdm
-from tensorboardX import record_writer, summary
-from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from jaxnoise.command import Output, is_quiet
 from jaxnoise.errors import gist
@@ -36,15 +34,21 @@ class Board:
     tensorboardX's `SummaryWriter` writes in a thread, and blocks for ever once that has failed.
     """
 
-    def __init__(self, directory: str | None, first_epoch: int) -> None:
+    def __init__(self, directory: str, first_epoch: int) -> None:
+        # Imported late, because it imports PyTorch wherever that is installed.
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+
         self._directory = directory
         self._writer: Any = None
-        self._active = directory is not None and jax.process_index() == 0
+        self._active = jax.process_index() == 0
         # This hides the epochs that a crashed run had logged past its checkpoint.
         start = Event(step=first_epoch, session_log=SessionLog(status=SessionLog.START))
         self._write([Event(file_version="brain.Event:2"), start])
 
     def add(self, metrics: dict[str, Any]) -> None:
+        from tensorboardX import summary
+        from tensorboardX.proto.event_pb2 import Event
+
         scalars = (summary.scalar(name, value) for name, value in metrics.items())
         self._write(Event(step=metrics["epoch"], summary=scalar) for scalar in scalars)
 
@@ -53,7 +57,9 @@ class Board:
             with contextlib.suppress(Exception):  # Only a write that was reported can be left.
                 self._writer.close()
 
-    def _write(self, events: Iterable[Event]) -> None:
+    def _write(self, events: Iterable[Any]) -> None:
+        from tensorboardX import record_writer
+
         if not self._active:
             return
         try:
@@ -87,7 +93,7 @@ class Progress:
         self._left = "left at most" if may_stop_early else "left"
         self._terminal = _speaks() and sys.stderr.isatty()
         self._bar = tqdm.tqdm(initial=step, total=steps, unit="step", disable=not self._terminal)
-        self._board = Board(str(folder.path / "tensorboard") if folder else None, epoch + 1)
+        self._board = Board(str(folder.path / "tensorboard"), epoch + 1) if folder else None
         self._first_step, self._steps = step, steps
         self._started = self._last_line = time.monotonic()
 
@@ -96,7 +102,8 @@ class Progress:
 
     def __exit__(self, *_: object) -> None:
         self._bar.close()
-        self._board.close()
+        if self._board:
+            self._board.close()
 
     def step(self, step: int) -> None:
         self._bar.update()
@@ -106,7 +113,8 @@ class Progress:
             self._log(f"step {step:,} of {self._steps:,}", step)
 
     def epoch(self, metrics: dict[str, Any], step: int) -> None:
-        self._board.add(metrics)
+        if self._board:
+            self._board.add(metrics)
         loss = "excess_loss" if "excess_loss" in metrics else "train_loss"
         names = [loss, *(name for name in metrics if name.startswith(("validation", "test")))]
         text = "  ".join(f"{name} {metrics[name]:.4f}" for name in names)

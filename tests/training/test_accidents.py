@@ -214,7 +214,9 @@ def test_results_outlive_a_failed_export_and_both_remedies_work(export, tmp_path
         raise MemoryError
 
     tested = Results({"test_accuracy": 0.5}, {"generations.jsonl": "{}"}, [])
-    monkeypatch.setattr(loop, "fit", lambda task, *_: loop.Trained(task.model, {"epoch": 1}, None))
+    monkeypatch.setattr(
+        loop, "fit", lambda task, *_: loop.Trained(task.model, {"epoch": 1}, 1, None, [])
+    )
     monkeypatch.setattr("jaxnoise.tasks.language.evaluation.Evaluator.evaluate", lambda *_: tested)
     settings, folder = language_fixtures.tiny_run(tmp_path), tmp_path / "run"
     with monkeypatch.context() as patch, pytest.raises(UserError, match="export=false"):

@@ -4,7 +4,7 @@ Going through text is what makes a frame and its file give the same results.
 """
 
 import datetime
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -21,11 +21,13 @@ def read(frame: Any, where: str, expected: Sequence[str] = ()) -> Table:
     check_size(*frame.shape, where)
     if not all(frame.shape):
         raise UserError(f"{where} is empty. It needs columns, and a row per example.")
-    found = [
-        column
-        for series in with_text_names(frame, expected).iter_columns()
-        for column in _columns(series.name, values(series), where)
-    ]
+    columns = with_text_names(frame, expected).iter_columns()
+    return to_table(((series.name, values(series)) for series in columns), where)
+
+
+def to_table(columns: Iterable[tuple[str, list[Any]]], where: str) -> Table:
+    """Returns the table of some names, each with a list of Python's values."""
+    found = [part for name, column in columns for part in _columns(name, column, where)]
     names, cells = zip(*found, strict=True)
     return Table(where, dict(zip(distinct_names(names), cells, strict=True)))
 

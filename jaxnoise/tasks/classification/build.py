@@ -119,20 +119,26 @@ def _check_model(task: Classification, spec: ClassifierSpec) -> None:
         raise UserError(f"The model must return logits of shape {wanted}, not {found}.")
 
 
-def _dataset(config: ConfigDict, load: Loader) -> Dataset:
+def table_options(config: ConfigDict) -> tables.Options:
+    """Returns the settings by which a table is read."""
     data = config.data
-    if not data.source:
-        raise UserError("There is no data. Name some with --config.data.source=NAME_OR_PATH.")
     options = {f.name: data[f.name] for f in dataclasses.fields(tables.Options) if f.name in data}
     options |= {
         "text_model": pretrained.text_model(config),
         "ngrams": settings.is_auto(config.loss),
     }
+    return tables.Options(**options)
+
+
+def _dataset(config: ConfigDict, load: Loader) -> Dataset:
+    data = config.data
+    if not data.source:
+        raise UserError("There is no data. Name some with --config.data.source=NAME_OR_PATH.")
     dataset = load(
         data.source,
         test_source=data.test_source,
         image_size=data.image_size,
-        table_options=tables.Options(**options),
+        table_options=table_options(config),
         embedder=pretrained.load_text_encoder,
     )
     size = len(dataset.train)

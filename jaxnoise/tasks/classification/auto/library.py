@@ -16,9 +16,8 @@ from jaxnoise.tasks.classification.auto.ensemble import Fitted
 from jaxnoise.tasks.classification.auto.task import CrossValidation
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
-from jaxnoise.training import loop
 
-_SETTINGS = (
+SETTINGS = (
     *("seed", "epochs", "patience", "batch_size", "microbatches", "shard_parameters"),
     *("model.", "optimizer.", "data.augment", "data.mean", "data.std"),
 )
@@ -43,9 +42,7 @@ def fit(
       items: `[N]` an id that the rows of one item share, if several people have labelled it.
       settings: Changes to the `custom` config's training, such as `{"seed": 1, "epochs": 5}`.
     """
-    unused = [key for key in configs.flatten(settings or {}) if not key.startswith(_SETTINGS)]
-    if unused:
-        raise UserError(f"auto.fit has no use for {unused[0]}. It takes {', '.join(_SETTINGS)}.")
+    check_settings(settings or {}, SETTINGS, "auto.fit")
     config = configs.resolve(configs.load("custom"), settings or {})
     dataset = _dataset(np.asarray(inputs), np.asarray(labels))
     train = dataset.train
@@ -60,10 +57,13 @@ def fit(
     with jax.set_mesh(mesh.create()):
         shared.check_batch(config.batch_size, config.microbatches)
         task = CrossValidation.create(dataset, train.labels, spec, pipeline, config, network, items)
-        config = configs.resolve(config, task.overrides)
-        optimizer = shared.build_optimizer(config, task.size)
-        trained = loop.fit(task, optimizer, None, shared.loop_options(config))
-        return task.combine(trained.model)
+        return task.combine(shared.fit(task, config, folder=None).model)
+
+
+def check_settings(settings: configs.Settings, known: tuple[str, ...], caller: str) -> None:
+    """Refuses a setting that does not begin as one of the `known` does."""
+    if unused := [key for key in configs.flatten(settings) if not key.startswith(known)]:
+        raise UserError(f"{caller} has no use for {unused[0]}. It takes {', '.join(known)}.")
 
 
 def _dataset(inputs: np.ndarray, labels: np.ndarray) -> Dataset:

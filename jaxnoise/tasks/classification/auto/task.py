@@ -151,7 +151,10 @@ class CrossValidation(Classification):
         )
 
     def finish(self, model: FoldNetworks, state: Tree) -> Results:
-        final, issues, out_of_fold = self.combine(model)
+        return self.results_of(model, self.combine(model))
+
+    def results_of(self, model: FoldNetworks, fitted: ensemble.Fitted) -> Results:
+        final, issues, out_of_fold = fitted
         rows, predicted = self.train_rows, out_of_fold.most_likely()
         summary = {
             "validation_accuracy": float(np.mean(predicted == self.given)),
