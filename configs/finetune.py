@@ -2,7 +2,8 @@
 
     python -m jaxnoise.train --config finetune --config.data.source=examples.jsonl
 
-The merged model is written to `model/` in the run folder. See docs/language.md.
+The run folder gets the merged model in `model/`, the adapter alone in `adapter/`, and the responses
+that may not belong to their prompts in `label_issues.csv`. See docs/language.md.
 """
 
 from jaxnoise.config import default

@@ -83,7 +83,7 @@ SETTINGS = {
     "language.lora_rank": Setting(0, "The rank of the LoRA adapters; 0 trains all weights"),
     "language.lora_alpha": Setting(16.0, "Adapters are scaled by alpha / rank"),
     "language.remat_above_gib": Setting(2.0, "Recompute activations that would take more memory"),
-    "language.export": Setting(True, "Write the trained model"),
+    "language.export": Setting(True, "Write the whole model, besides any LoRA adapter"),
     "optimizer.name": Setting("sgd", "sgd, adam, adamw, muon, or a factory such as optax.lion"),
     "optimizer.learning_rate": Setting(0.01, "The peak of the schedule"),
     "optimizer.momentum": Setting(0.9, "SGD's momentum, or Adam's first beta", high=1),

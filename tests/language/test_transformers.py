@@ -28,9 +28,10 @@ VARIANTS = {
 }
 
 
-def compare(model, folder, tolerance):
+def compare(model, folder, tolerance, loader=("transformers", "AutoModelForCausalLM")):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    theirs = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
+    library, name = loader
+    theirs = getattr(pytest.importorskip(library), name).from_pretrained(folder, dtype="float32")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     chat = language.Chat(folder)
     prompts = chat.prompts(TEXTS)
@@ -56,9 +57,9 @@ def test_a_random_model_matches(tmp_path, variant):
 
 
 @pytest.mark.parametrize("variant", ["qwen2", "qwen3"])
-def test_exported_adapters_match(tmp_path, variant):
+def test_exported_adapters_match_merged_and_alone(tmp_path, variant, monkeypatch):
     folder, rng = tiny_model(tmp_path / "base", **VARIANTS[variant]), np.random.default_rng(0)
-    model = language.load(folder, lora_rank=4)
+    model = language.load(folder, lora_rank=4, lora_alpha=6)
     adapters = nnx.state(model, language.Adapter)
     nnx.update(
         model, jax.tree.map(lambda x: x + np.float32(rng.normal(0, 0.05, x.shape)), adapters)
@@ -66,6 +67,14 @@ def test_exported_adapters_match(tmp_path, variant):
     for name, content in language.export(model, folder).items():
         (tmp_path / name).write_bytes(content)
     compare(model, tmp_path, 1e-4)
+
+    monkeypatch.chdir(tmp_path)
+    alone = tmp_path / "adapter"
+    alone.mkdir()
+    for name, content in language.export_adapter(model, "base").items():
+        (alone / name).write_bytes(content)
+    monkeypatch.chdir(alone)  # The base model is found from anywhere.
+    compare(model, alone, 1e-4, ("peft", "AutoPeftModelForCausalLM"))
 
 
 @pytest.mark.hub

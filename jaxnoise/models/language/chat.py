@@ -40,6 +40,7 @@ class Chat:
     A special token's name within a message is encoded as the text that it is.
 
     Attributes:
+      folder: Where the tokenizer's files are on this machine.
       template: The source of the chat template in use.
       end: The token that closes a response.
       stops: The tokens at which generation stops.
@@ -55,7 +56,7 @@ class Chat:
             Qwen3's does. If False, the prompt tells the model to answer at once. By default, the
             template decides.
         """
-        folder = hub.locate(folder)
+        self.folder = folder = hub.locate(folder)
         settings = read_settings(folder / "special_tokens_map.json")
         settings |= read_settings(folder / "tokenizer_config.json")
         self._tokenizer = Tokenizer(folder)

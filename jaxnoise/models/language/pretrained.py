@@ -1,4 +1,4 @@
-"""Reads a decoder from a model's folder, and writes one that `transformers` loads."""
+"""Reads a decoder from a model's folder, and writes those that `transformers` and `peft` load."""
 
 import json
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from jaxnoise.models.language.decoder import (
     HEAD_NORMS,
     NORMS,
     PROJECTIONS,
+    Adapter,
     Architecture,
     Decoder,
 )
@@ -88,8 +89,6 @@ def export(model: Decoder, folder: str | Path, chat: Chat | None = None) -> dict
       chat: Gives the template and the stop tokens that it was trained with; by default, the
         folder's own.
     """
-    import safetensors.numpy
-
     state = mesh.fetch(nnx.to_pure_dict(nnx.state(model)), everywhere=False)
     if jax.process_index() != 0:
         return {}
@@ -100,26 +99,79 @@ def export(model: Decoder, folder: str | Path, chat: Chat | None = None) -> dict
             parts["weight"] = parts["weight"] + scale * lora_b.mT @ lora_a
         stacked |= {f"{name}.{kind}": array for kind, array in parts.items()}
 
-    tensors = {
-        _tensor_name(name, layer): tensor
-        for name, layers in stacked.items()
-        for layer, tensor in enumerate(layers)
-    }
+    tensors = _unstack_layers(stacked)
     tensors |= {path: state[name] for name, path in _OUTER_WEIGHTS.items() if name in state}
-    tensors = {path: np.ascontiguousarray(x, np.float32) for path, x in tensors.items()}
 
     folder = hub.locate(folder)
-    chat = chat or Chat(folder)
     config = read_settings(folder / "config.json") | {"dtype": "float32", "torch_dtype": "float32"}
+    return {
+        "model.safetensors": _to_safetensors(tensors),
+        "config.json": json.dumps(config, indent=2).encode(),
+        **_chat_files(chat or Chat(folder)),
+    }
+
+
+def export_adapter(model: Decoder, base: str | Path, chat: Chat | None = None) -> dict[str, bytes]:
+    """Returns the files of a LoRA adapter, as `peft` saves one. It is called as `export` is.
+
+    Args:
+      model: The trained model, which has adapters.
+      base: The model's folder or its name on the hub, from which `peft` will load the rest.
+      chat: As for `export`.
+    """
+    state = mesh.fetch(nnx.to_pure_dict(nnx.state(model, Adapter)), everywhere=False)
+    if jax.process_index() != 0:
+        return {}
+    stacked = {}
+    for name, factors in state["layers"]["projections"].items():
+        stacked[f"{name}.lora_A.weight"] = factors["down"]
+        stacked[f"{name}.lora_B.weight"] = factors["up"].mT
+    tensors = {f"base_model.model.{path}": x for path, x in _unstack_layers(stacked).items()}
+
+    projection = model.layers.projections[PROJECTIONS[0]]  # All have the same rank and scale.
+    _, rank, _ = projection.down.shape
+    on_disk = Path(base).expanduser()
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": str(on_disk.resolve() if on_disk.is_dir() else base),
+        "r": rank,
+        "lora_alpha": projection.lora_scale * rank,
+        "target_modules": PROJECTIONS,
+    }
+    return {
+        "adapter_model.safetensors": _to_safetensors(tensors),
+        "adapter_config.json": json.dumps(config, indent=2).encode(),
+        **_chat_files(chat or Chat(base)),
+    }
+
+
+def _chat_files(chat: Chat) -> dict[str, bytes]:
+    """Returns the tokenizer, and the template and stop tokens that the model was trained with."""
+    folder = chat.folder
     generation = read_settings(folder / "generation_config.json") | {"eos_token_id": chat.stops}
     copied = [name for name in _COPIED_FILES if (folder / name).exists()]
     return {
-        "model.safetensors": safetensors.numpy.save(tensors, metadata={"format": "pt"}),
-        "config.json": json.dumps(config, indent=2).encode(),
         "generation_config.json": json.dumps(generation, indent=2).encode(),
         "chat_template.jinja": chat.template.encode(),
         **{name: (folder / name).read_bytes() for name in copied},
     }
+
+
+def _unstack_layers(stacked: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Returns each layer's tensors under the names that they have in a file."""
+    return {
+        _tensor_name(name, layer): tensor
+        for name, layers in stacked.items()
+        for layer, tensor in enumerate(layers)
+    }
+
+
+def _to_safetensors(tensors: dict[str, np.ndarray]) -> bytes:
+    import safetensors.numpy
+
+    contiguous = {path: np.ascontiguousarray(x, np.float32) for path, x in tensors.items()}
+    return safetensors.numpy.save(contiguous, metadata={"format": "pt"})
 
 
 def _architecture(config: dict[str, Any]) -> Architecture:

@@ -55,6 +55,7 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
     model = _load_model(folder, config)
     frequencies = train.sequences.frequencies(len(model.head))
     export = functools.partial(language.export, folder=folder, chat=chat)
+    export_adapter = functools.partial(language.export_adapter, base=config.model.name, chat=chat)
     task = FineTuning(
         model=model,
         objective=TokenObjective(settings.build_loss(config.loss, frequencies)),
@@ -71,6 +72,7 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
             "dropped_tests": dropped_tests,
         },
         export=export if options.export else None,
+        export_adapter=export_adapter if options.lora_rank else None,
     )
     trained = f"LoRA of rank {options.lora_rank}" if options.lora_rank else "all weights"
     headline = (

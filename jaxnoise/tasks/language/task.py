@@ -20,6 +20,8 @@ from jaxnoise.tasks.language.batches import IGNORED, PackedLoader
 from jaxnoise.tasks.language.evaluation import Evaluator
 from jaxnoise.training.task import Arrays, Results, StepInfo
 
+type Exporter = Callable[[Decoder], dict[str, bytes]]
+
 
 @struct.dataclass
 class TokenObjective:
@@ -67,6 +69,7 @@ class FineTuning:
       corpus_digest: A digest of every split as it was read.
       facts: What the summary says about the data.
       export: Gives the files of the trained model, if they are wanted.
+      export_adapter: Gives those of its adapters alone, if it has any.
     """
 
     model: Decoder
@@ -76,7 +79,8 @@ class FineTuning:
     evaluator: Evaluator
     corpus_digest: str
     facts: dict[str, Any]
-    export: Callable[[Decoder], dict[str, bytes]] | None
+    export: Exporter | None
+    export_adapter: Exporter | None
 
     @property
     def trainable(self) -> nnx.filterlib.Filter:
@@ -131,14 +135,15 @@ class FineTuning:
 
     def finish(self, model: Decoder, state: Tree) -> Results:
         tested = self.evaluator.evaluate(model)
-        export = self.export and functools.partial(_in_model_folder, self.export, model)
-        return Results(self.facts | tested.summary, tested.files, tested.lines, export)
+        adapter = _in_folder("adapter", self.export_adapter, model) if self.export_adapter else {}
+        export = self.export and functools.partial(_in_folder, "model", self.export, model)
+        return Results(
+            self.facts | tested.summary, {**tested.files, **adapter}, tested.lines, export
+        )
 
 
-def _in_model_folder(
-    export: Callable[[Decoder], dict[str, bytes]], model: Decoder
-) -> dict[str, bytes]:
-    return {f"model/{name}": content for name, content in export(model).items()}
+def _in_folder(folder: str, export: Exporter, model: Decoder) -> dict[str, bytes]:
+    return {f"{folder}/{name}": content for name, content in export(model).items()}
 
 
 class _IsWrong(losses.Loss):
