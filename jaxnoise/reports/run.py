@@ -34,9 +34,11 @@ def run_page(
     chosen = summary.get("epoch") if summary.get("selected_on") == "validation" else None
     class_names = [str(name) for name in arrays.get("class_names", ())]
 
-    audit = matrix = slope = None
+    audit = suspects = matrix = slope = None
     if (folder.path / "audit.json").exists():
         audit = json.loads((folder.path / "audit.json").read_text())
+    if (folder.path / "suspects.json").exists():
+        suspects = json.loads((folder.path / "suspects.json").read_text())
     if "noise_counts" in arrays:
         matrix = _noise_matrix_chart(arrays["noise_counts"], class_names)
     if "slope" in arrays:
@@ -52,6 +54,7 @@ def run_page(
         audit=audit,
         review=review.page_data(audit, class_names, folder.record()) if audit else None,
         script=review.script(),
+        suspects=suspects,
         matrix=matrix,
         slope=slope,
         features=_features(arrays, class_names, list(embeddings)),

@@ -26,7 +26,7 @@ _OWN_FILES = (
     *("checkpoints", "auto", "model", "metrics.jsonl", "summary.json", "report.html", "audit.json"),
     *("label_issues.csv", "model.json", "preprocessing.json", "generations.jsonl"),
     *("evidence.npz", "predictions.npz", "row_checksums.bin", "row_checksums.npz"),
-    *("image_depth.json", "label_issues.npz", "ensemble.npz", "adapter"),
+    *("image_depth.json", "label_issues.npz", "ensemble.npz", "adapter", "suspects.json"),
 )
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 

@@ -54,8 +54,13 @@ def test_lora_learns_across_an_interruption_and_its_export_answers_alike(
         train(run, tmp_path, devices=ONE)
     summary = train(run, tmp_path, devices=ONE)
     train(run, tmp_path / "whole", devices=ONE)
-    file = "model/model.safetensors"
-    assert (tmp_path / file).read_bytes() == (tmp_path / "whole" / file).read_bytes()
+    for file in (
+        "model/model.safetensors",
+        "adapter/adapter_model.safetensors",
+        "label_issues.csv",
+    ):
+        assert (tmp_path / file).read_bytes() == (tmp_path / "whole" / file).read_bytes()
+    assert summary["flagged"] == 0
     assert summary["test_accuracy"] == summary["validation_accuracy"] == 1
     rows, chat = lines(tmp_path / "generations.jsonl"), language.Chat(tmp_path / "model")
     assert [row["generated"] for row in rows] == 2 * list(COLOURS.values())
@@ -153,7 +158,7 @@ def test_validation_counts_the_responses_that_generation_would_give(settings):
     def validate(responses):
         tokens = [np.concatenate(pair) for pair in zip(prompts, responses, strict=True)]
         spans = [[(len(prompt), len(prompt) + 4)] for prompt in prompts]
-        loader = dataclasses.replace(task.validation, sequences=Sequences(tokens, spans, 0, 0))
+        loader = dataclasses.replace(task.validation, sequences=Sequences(tokens, spans, [], 0, 0))
         with jax.set_mesh(mesh.create(ONE)):
             return dataclasses.replace(task, validation=loader).evaluate(task.model, {})
 

@@ -124,7 +124,7 @@ def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
     if kind == "streamed":
         settings, prelude = {**images, "data.augment": "webvision", "model.name": "mlp"}, STREAMING
         monkeypatch.setattr("jaxnoise.data.pictures.MEMORY_LIMIT", 0)
-    if text := kind in ("language", "lora"):
+    if kind in ("language", "lora"):
         sgd = {"optimizer.name": "sgd", "shard_parameters": True, "epochs": 1}
         settings = {**language_fixtures.tiny_run(tmp_path), **sgd}
         settings["language.lora_rank"] = 4 if kind == "lora" else 0
@@ -138,8 +138,8 @@ def test_two_processes_match_one(kind, images, tmp_path, monkeypatch):
     assert curves(two) == [pytest.approx(line, abs=1e-4) for line in curves(one)]
     first, second = (RunFolder(run).fingerprint() for run in (one, two))
     assert first == second and ("frozen" in first) == (kind == "lora")
-    if not text:
-        assert scores(two) == pytest.approx(scores(one), abs=1e-3)
+    assert scores(two) == pytest.approx(scores(one), abs=1e-3)
+    assert (two / "adapter/adapter_model.safetensors").exists() == (kind == "lora")
 
 
 def test_processes_meet_wherever_their_code_was_traced(tmp_path, monkeypatch):

@@ -33,7 +33,10 @@ class FinishedRun:
         self.path = folder.path
         self.settings: dict[str, Any] = folder.settings()
         if (task := self.settings["task"]) != "classification":
-            raise UserError(f"{self.path} holds a {task} run. Give a classifier's.")
+            raise UserError(
+                f"{self.path} holds a {task} run, and this needs a classifier's. Load its model/ "
+                "to generate, or edit the records that its label_issues.csv lists."
+            )
         if (summary := folder.summary()) is None:
             raise UserError(
                 f"The run in {self.path} is unfinished. Repeat its command to resume it."

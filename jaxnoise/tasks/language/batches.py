@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +14,12 @@ from jaxnoise.models.language import Chat, packing
 from jaxnoise.tasks.language.sources import Example
 
 IGNORED = -1  # The label where nothing is learnt: in a prompt, or in padding.
-_FILLER = -1  # The index of the empty example that fills a short last batch.
+FILLER = -1  # The index of the empty example that fills a short last batch.
+
+
+class _Turn(NamedTuple):
+    number: int
+    example: Example
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,12 +32,14 @@ class Sequences:
     Attributes:
       tokens: Each sequence's tokens.
       spans: For each sequence, where its responses begin and end.
+      turn_indices: For each of those responses, its index among the `turns` of all examples.
       truncated: How many responses lost their end to the length limit.
       dropped: How many other responses were left out, because none of their tokens fitted.
     """
 
     tokens: list[np.ndarray]
     spans: list[list[tuple[int, int]]]
+    turn_indices: list[list[int]]
     truncated: int
     dropped: int
 
@@ -39,14 +47,18 @@ class Sequences:
     def encode(cls, chat: Chat, examples: Sequence[Example], max_length: int) -> Self:
         tokens: list[np.ndarray] = []
         spans: list[list[tuple[int, int]]] = []
+        turn_indices: list[list[int]] = []
         truncated = 0
         # Each round encodes one more turn of every conversation that still fits. A conversation
         # comes with the index of the sequence that holds its last turn.
-        waiting: list[tuple[list[Example], int | None]] = [(e.turns(), None) for e in examples]
+        counter = itertools.count()
+        waiting: list[tuple[list[_Turn], int | None]] = [
+            ([_Turn(next(counter), turn) for turn in example.turns()], None) for example in examples
+        ]
         total = sum(len(turns) for turns, _ in waiting)
         while waiting:
-            prompts = chat.prompts([turns[0].context for turns, _ in waiting])
-            responses = chat.responses([turns[0].response for turns, _ in waiting])
+            prompts = chat.prompts([turns[0].example.context for turns, _ in waiting])
+            responses = chat.responses([turns[0].example.response for turns, _ in waiting])
             current, waiting = waiting, []
             for (turns, index), prompt, response in zip(current, prompts, responses, strict=True):
                 if len(prompt) >= max_length:
@@ -57,11 +69,20 @@ class Sequences:
                     index = len(tokens)
                     tokens.append(whole)
                     spans.append([])
+                    turn_indices.append([])
                 tokens[index] = whole[:max_length]
                 spans[index].append((len(prompt), len(tokens[index])))
+                turn_indices[index].append(turns[0].number)
                 if len(turns) > 1:
                     waiting.append((turns[1:], index))
-        return cls(tokens, spans, truncated, dropped=total - sum(map(len, spans)))
+        return cls(tokens, spans, turn_indices, truncated, dropped=total - sum(map(len, spans)))
+
+    @classmethod
+    def after(cls, prompt: np.ndarray, responses: Sequence[np.ndarray]) -> Self:
+        """Returns a sequence for each of the encoded responses, all with the same prompt."""
+        tokens = [np.concatenate([prompt, response]) for response in responses]
+        spans = [[(len(prompt), len(whole))] for whole in tokens]
+        return cls(tokens, spans, [[index] for index in range(len(tokens))], truncated=0, dropped=0)
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -77,14 +98,17 @@ class Sequences:
         several = [np.array(spans, np.int32) for spans in self.spans if len(spans) > 1]
         return batching.fingerprint(self.starts, *self.tokens, *several)
 
-    def frequencies(self, vocabulary_size: int) -> np.ndarray:
-        """Returns how often each token occurs in the responses."""
-        responses = [
+    def responses(self) -> list[np.ndarray]:
+        """Returns the tokens of each response, sequence by sequence."""
+        return [
             tokens[start:end]
             for tokens, spans in zip(self.tokens, self.spans, strict=True)
             for start, end in spans
         ]
-        return np.bincount(np.concatenate(responses), minlength=vocabulary_size)
+
+    def frequencies(self, vocabulary_size: int) -> np.ndarray:
+        """Returns how often each token occurs in the responses."""
+        return np.bincount(np.concatenate(self.responses()), minlength=vocabulary_size)
 
 
 def _begins_with(tokens: np.ndarray, prefix: np.ndarray) -> bool:
@@ -107,17 +131,17 @@ class PackedLoader:
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[dict[str, np.ndarray]]:
         """Yields this process's rows of each batch: the fields of `Packed`, and `labels`."""
-        indices = self._example_indices(epoch)
+        indices = self.example_indices(epoch)
         for step in range(start, len(indices)):
             local_rows = mesh.local_share(indices[step].T).T
             length, width = self._shapes[epoch, step]
             yield self._pack(local_rows, length, width)
 
-    def _example_indices(self, epoch: int) -> np.ndarray:
+    def example_indices(self, epoch: int) -> np.ndarray:
         """Returns which examples each row holds, as `[steps, rows, batch_size / rows]`."""
         order = batching.shuffled(len(self.sequences), self.seed, epoch)
         num_fillers = -len(order) % self.batch_size
-        filled = np.pad(order, (0, num_fillers), constant_values=_FILLER)
+        filled = np.pad(order, (0, num_fillers), constant_values=FILLER)
         batches = filled.reshape(-1, self.batch_size)
         return packing.balance_rows(batches, self._input_lengths, self.rows)
 
@@ -127,7 +151,7 @@ class PackedLoader:
         packed = packing.pack(inputs, self._prefix_length, length, width)
 
         labels = np.full_like(packed.tokens, IGNORED)
-        for row, number in np.argwhere(indices != _FILLER):
+        for row, number in np.argwhere(indices != FILLER):
             index = indices[row, number]
             for start, end in self.sequences.spans[index]:
                 # Each response token is the label of the token before it.
@@ -151,6 +175,6 @@ class PackedLoader:
         """`[epochs, steps, 2]`, bucketed over the whole run so that few shapes are compiled."""
         shapes = []
         for epoch in range(self.epochs):
-            lengths = self._input_lengths[self._example_indices(epoch)]
+            lengths = self._input_lengths[self.example_indices(epoch)]
             shapes.append(packing.smallest_shapes(lengths, self._prefix_length))
         return packing.bucket_shapes(np.concatenate(shapes)).reshape(self.epochs, -1, 2)

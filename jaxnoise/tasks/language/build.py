@@ -17,8 +17,10 @@ from jaxnoise.tasks.language import splits
 from jaxnoise.tasks.language.batches import PackedLoader, Sequences
 from jaxnoise.tasks.language.catalog import TASKS, TaskSpec
 from jaxnoise.tasks.language.evaluation import HELD_OUT, Evaluator
+from jaxnoise.tasks.language.label_issues import Auditor
+from jaxnoise.tasks.language.objective import TokenObjective
 from jaxnoise.tasks.language.sources import Corpus, DataOptions, Example
-from jaxnoise.tasks.language.task import FineTuning, TokenObjective
+from jaxnoise.tasks.language.task import FineTuning
 from jaxnoise.training import fingerprint
 
 
@@ -56,12 +58,14 @@ def build(config: ConfigDict, load: Any = None) -> tuple[FineTuning, list[str]]:
     frequencies = train.sequences.frequencies(len(model.head))
     export = functools.partial(language.export, folder=folder, chat=chat)
     export_adapter = functools.partial(language.export_adapter, base=config.model.name, chat=chat)
+    given = corpus.train + corpus.validation  # What is held out of a user's file may be wrong too.
     task = FineTuning(
         model=model,
         objective=TokenObjective(settings.build_loss(config.loss, frequencies)),
         train=train,
         validation=validation if corpus.validation else None,
         evaluator=Evaluator(tests, spec, chat, options.max_new_tokens),
+        auditor=Auditor(given, chat, options.max_length, config.batch_size // config.microbatches),
         corpus_digest=fingerprint.of_values([clean.train, clean.validation, clean.tests]),
         facts={
             "noise_rate": noise_rate,

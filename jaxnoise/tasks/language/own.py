@@ -20,6 +20,7 @@ from jaxnoise.tasks.language.sources import (
     DataOptions,
     Example,
     FileSource,
+    Origin,
     Record,
     make_example,
     read_records,
@@ -92,9 +93,13 @@ class _Reader:
         self._notes.append(_describe(layout))
 
         found = False
-        for record in records:
+        for number, record in enumerate(records):
+            given_id = None if "id" in self._ignored else record.get("id")
+            # Without the folder, which for an archive is a temporary one.
+            place = file.name + record.where.removeprefix(str(file)).rstrip(",")
+            origin = Origin(str(number if given_id in (None, "") else given_id), place)
             try:
-                yield self._example(record, layout)
+                yield self._example(record, layout, given_id)._replace(origin=origin)
                 found = True
             except _Unusable as reason:
                 self._events[f"Records left out, as they {reason}"].append(record.where)
@@ -109,7 +114,7 @@ class _Reader:
             lines.append(f"{event}: {len(places):,} (the first is {places[0].rstrip(',')}).")
         return lines
 
-    def _example(self, record: Record, layout: _Layout) -> Example:
+    def _example(self, record: Record, layout: _Layout, given_id: Any) -> Example:
         messages, responses = self._conversation(record, layout)
         if len(messages) > MAX_MESSAGES:
             raise UserError(f"{record.where} has over {MAX_MESSAGES:,} messages. Split it.")
@@ -123,7 +128,6 @@ class _Reader:
         if not all(messages[i - 1].content and messages[i].content for i in responses):
             self._events["Records used with an empty prompt or response"].append(record.where)
         *history, prompt, response = messages[: last + 1]
-        given_id = None if "id" in self._ignored else record.get("id")
         return make_example(prompt.content, response.content, given_id, history, earlier)
 
     def _conversation(self, record: Record, layout: _Layout) -> tuple[list[Message], list[int]]:

@@ -34,6 +34,19 @@ _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 _UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
 
 
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """How users find a record in their file. It changes neither equality nor a fingerprint.
+
+    Attributes:
+      id: The record's own id, or else its number in its file, from 0.
+      place: Such as `data.jsonl, line 3`.
+    """
+
+    id: str = dataclasses.field(default="", compare=False, repr=False)
+    place: str = dataclasses.field(default="", compare=False, repr=False)
+
+
 class Example(NamedTuple):
     """A prompt and its response, which may be the last turn of a conversation.
 
@@ -43,6 +56,7 @@ class Example(NamedTuple):
       response: The assistant's answer to it.
       history: The messages before the prompt, with any system prompt.
       earlier_responses: The indices in `history` of the responses that are learnt too.
+      origin: Where it was read, if it is one of a user's own records.
     """
 
     id: str
@@ -50,6 +64,7 @@ class Example(NamedTuple):
     response: str
     history: tuple[Message, ...] = ()
     earlier_responses: tuple[int, ...] = ()
+    origin: Origin = Origin()
 
     @property
     def context(self) -> tuple[Message, ...]:

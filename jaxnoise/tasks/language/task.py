@@ -1,59 +1,27 @@
-"""Fine-tuning as the training loop sees it: the objective, the batches and the metrics."""
+"""Fine-tuning as the training loop sees it: the batches, the metrics and the results."""
 
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx, struct
+from flax import nnx
 from jax.sharding import PartitionSpec
 
 from jaxnoise import losses, mesh
 from jaxnoise.mesh import Tree
 from jaxnoise.models.language import Adapter, Decoder
-from jaxnoise.models.language.packing import Packed
 from jaxnoise.tasks import settings
-from jaxnoise.tasks.language.batches import IGNORED, PackedLoader
+from jaxnoise.tasks.language.batches import PackedLoader
 from jaxnoise.tasks.language.evaluation import Evaluator
-from jaxnoise.training.task import Arrays, Results, StepInfo
+from jaxnoise.tasks.language.label_issues import Auditor
+from jaxnoise.tasks.language.objective import TokenObjective
+from jaxnoise.training.task import Arrays, Results
 
 type Exporter = Callable[[Decoder], dict[str, bytes]]
-
-
-@struct.dataclass
-class TokenObjective:
-    """What the step minimizes: a loss over the tokens of the responses. It has no state."""
-
-    loss: losses.Loss
-
-    def init(self, weights: Tree) -> dict[str, Tree]:
-        return {}
-
-    def count(self, batch: Arrays) -> jax.Array:
-        return jnp.sum(batch["labels"] != IGNORED, dtype=jnp.float32)
-
-    def __call__(
-        self, state: Tree, model: Decoder, batch: Arrays, info: StepInfo
-    ) -> tuple[jax.Array, Tree]:
-        return self.total(model, batch), None
-
-    def update(
-        self, state: Tree, batch: Arrays, outputs: Tree, weights: Tree, info: StepInfo
-    ) -> dict[str, Tree]:
-        return state
-
-    def total(
-        self, model: Decoder, batch: Arrays, reduction: Literal["sum", "none"] = "sum"
-    ) -> jax.Array:
-        """Returns the loss summed over the batch's response tokens, or that of each token."""
-        hidden = model(Packed(*(batch[field] for field in Packed._fields)))
-        labels = batch["labels"]
-        return losses.linear_head(
-            self.loss, hidden, model.head, labels, where=labels != IGNORED, reduction=reduction
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +34,7 @@ class FineTuning:
       train: The given, possibly wrong, responses to learn.
       validation: Given responses that are held out, if any, one to a sequence.
       evaluator: Scores the tests. It runs only at the end, because generation is slow.
+      auditor: Ranks the given responses at the end.
       corpus_digest: A digest of every split as it was read.
       facts: What the summary says about the data.
       export: Gives the files of the trained model, if they are wanted.
@@ -77,6 +46,7 @@ class FineTuning:
     train: PackedLoader
     validation: PackedLoader | None
     evaluator: Evaluator
+    auditor: Auditor
     corpus_digest: str
     facts: dict[str, Any]
     export: Exporter | None
@@ -135,10 +105,14 @@ class FineTuning:
 
     def finish(self, model: Decoder, state: Tree) -> Results:
         tested = self.evaluator.evaluate(model)
+        audited = self.auditor.audit(model)
         adapter = _in_folder("adapter", self.export_adapter, model) if self.export_adapter else {}
         export = self.export and functools.partial(_in_folder, "model", self.export, model)
         return Results(
-            self.facts | tested.summary, {**tested.files, **adapter}, tested.lines, export
+            summary=self.facts | tested.summary | audited.summary,
+            files={**tested.files, **audited.files, **adapter},
+            lines=tested.lines + audited.lines,
+            export=export,
         )
 
 
