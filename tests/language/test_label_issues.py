@@ -13,7 +13,7 @@ from jaxnoise.correct import correct
 from jaxnoise.errors import UserError
 from jaxnoise.tasks.language import own
 from jaxnoise.tasks.language.build import build
-from jaxnoise.tasks.language.label_issues import suspicion, to_scores
+from jaxnoise.tasks.language.label_issues import allowance, suspicion, to_scores
 from jaxnoise.tasks.language.sources import DataOptions
 from jaxnoise.train import train
 from jaxnoise.training import fingerprint
@@ -40,6 +40,12 @@ def test_a_label_is_judged_against_its_share_whatever_an_empty_prompt_gives():
 def test_the_source_of_a_copied_response_is_not_suspect():
     source, copy, other = suspicion(np.array([-9.0, -60, -9]), np.full(3, -50), np.array([0, 0, 1]))
     assert max(source, other) < 0 < copy
+
+
+def test_a_response_that_gains_a_little_is_suspect_unless_it_is_short():
+    typical, long, short, memorized = (40.0, 50), (45, 900), (3, 2), (8, 50)
+    gains, lengths = np.array([*[typical] * 5, long, short, memorized]).T
+    assert np.flatnonzero(gains < allowance(gains, lengths)).tolist() == [7]
 
 
 def test_records_are_named_as_in_their_file(tmp_path):
@@ -76,15 +82,17 @@ def test_each_turn_has_the_score_that_whole_logits_give(tmp_path):
             table = np.asarray(jax.nn.log_softmax(dense(task.model, tokens[None])))[0]
             return table[len(prompt) - 1 + np.arange(len(response)), response].sum()
 
-        expected = {}
+        measured = {}
         for example in task.auditor.examples:
             for number, turn in enumerate(example.turns(), 1):
                 prompt, empty = chat.prompts([turn.context, ""])
                 if len(prompt) < 40:
                     response = chat.responses([turn.response])[0][: 40 - len(prompt)]
-                    log_ratio = log_p(empty, response) - log_p(prompt, response)
-                    expected[example.origin.id, str(number)] = log_ratio
+                    gain = log_p(prompt, response) - log_p(empty, response)
+                    measured[example.origin.id, str(number)] = gain, len(response)
 
+    gains, lengths = np.array(list(measured.values())).T
+    expected = dict(zip(measured, allowance(gains, lengths) - gains, strict=True))
     by_turn = {(row["id"], row["turn"]): row for row in rows}
     assert list(by_turn) == sorted(expected, key=expected.get, reverse=True) and len(rows) == 9
     log_ratios = np.array([expected[key] for key in by_turn])

@@ -51,11 +51,15 @@ class Auditor:
     def audit(self, model: Decoder) -> Results:
         """Returns `label_issues.csv`, and its first rows as `suspects.json` for the report."""
         sequences = Sequences.encode(self.chat, self.examples, self.max_length)
-        distinct, response_ids = _distinct(sequences.responses())
+        responses = sequences.responses()
+        distinct, response_ids = _distinct(responses)
         (empty_prompt,) = self.chat.prompts([""])
         with_prompt = self._log_likelihoods(model, sequences)
-        without_prompt = self._log_likelihoods(model, Sequences.after(empty_prompt, distinct))
-        log_ratios = suspicion(with_prompt, without_prompt[response_ids], response_ids)
+        alone = Sequences.after(empty_prompt, distinct)
+        without_prompt = self._log_likelihoods(model, alone)[response_ids]
+        lengths = np.array([len(tokens) for tokens in responses])
+        without_prompt += allowance(with_prompt - without_prompt, lengths)
+        log_ratios = suspicion(with_prompt, without_prompt, response_ids)
 
         turns = [(example, turn) for example in self.examples for turn in example.turns()]
         scored = [turns[index] for indices in sequences.turn_indices for index in indices]
@@ -86,6 +90,22 @@ def _next_token_log_p(graph: nnx.GraphDef, weights: Tree, batch: Arrays) -> jax.
     return -gather_rows(packed, batch["unpack_indices"])
 
 
+def allowance(gains: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Returns the log-probability that each response would gain from a prompt not its own.
+
+    A trained model is used to having some prompt, and partly memorizes even a wrong pair. So a
+    swapped response gains too, though mostly under a third of what is typical. Typical is the
+    lower of the median per response and the median per token, so that neither a short nor a long
+    response is suspect for its length.
+
+    Args:
+      gains: log p(y | x) − log p(y | an empty prompt) for each example.
+      lengths: The responses' numbers of tokens.
+    """
+    typical = np.minimum(np.median(gains), np.median(gains / lengths) * lengths)
+    return np.maximum(typical, 0) / 3
+
+
 def suspicion(
     with_prompt: np.ndarray, without_prompt: np.ndarray, response_ids: np.ndarray
 ) -> np.ndarray:
@@ -98,7 +118,7 @@ def suspicion(
 
     Args:
       with_prompt: log p(y | x) for each example.
-      without_prompt: log p(y | an empty prompt).
+      without_prompt: log p(y | an empty prompt), with its `allowance`.
       response_ids: Small integers that are equal where the responses are.
     """
     peers = np.bincount(response_ids)[response_ids] - 1
@@ -109,7 +129,7 @@ def suspicion(
 
 
 def to_scores(log_ratios: np.ndarray) -> np.ndarray:
-    """Maps suspicions to 0 to 1, in order, with 1/2 where the prompt makes no difference.
+    """Maps suspicions to 0 to 1, in order, with 1/2 where both probabilities are equal.
 
     Those of free text are tens of nats, which a plain sigmoid would all round to 0 or 1.
 
