@@ -63,8 +63,9 @@ class Auditor:
 
         turns = [(example, turn) for example in self.examples for turn in example.turns()]
         scored = [turns[index] for indices in sequences.turn_indices for index in indices]
-        scores, order = to_scores(log_ratios), np.argsort(-log_ratios, kind="stable")
-        return _results([_row(*scored[index], scores[index]) for index in order])
+        scores = to_scores(log_ratios).tolist()
+        rows = [_row(e, turn, score) for (e, turn), score in zip(scored, scores, strict=True)]
+        return _results([rows[index] for index in np.argsort(-log_ratios, kind="stable")])
 
     def _log_likelihoods(self, model: Decoder, sequences: Sequences) -> np.ndarray:
         """Returns the log-probability of each of `sequences.responses()`, in every process."""
@@ -151,7 +152,7 @@ def _row(example: Example, turn: Example, score: float) -> dict[str, Any]:
     return {
         "id": example.origin.id or example.id,
         "given_label": _cut(turn.response),
-        "score": round(float(score), 9),
+        "score": round(score, 9),
         "flagged": "true" if score > 0.5 else "false",
         "prompt": _cut(turn.prompt),
         "place": example.origin.place,
