@@ -40,6 +40,8 @@ def sweep(
         has the `status` "failed".
       Interrupted: A signal arrived, and the run in progress has saved.
     """
+    if cells.figure:
+        cells.figure.check()
     if seeds is not None:
         cells = dataclasses.replace(cells, seeds=seeds)
     overrides = configs.flatten(overrides or {})
@@ -53,7 +55,7 @@ def sweep(
     if train:
         training.check(own_runs, folder, load)
         training.train(own_runs, folder, load)
-    return results.write(cells.title, all_runs, folder)
+    return results.write(cells.title, all_runs, folder, cells.figure)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxnoise.papers import transcript
+from jaxnoise.reports.figures import Curves, Embeddings
 from jaxnoise.sweeps.plan import Cell, SweepPlan
 
 DATA = {"mnist": "MNIST", "cifar10": "CIFAR-10", "fashion_mnist": "Fashion-MNIST"}
@@ -127,14 +128,16 @@ def table2() -> SweepPlan:
 
 def figure1() -> SweepPlan:
     """The caption says 50% noise; the text, twice, says 60%."""
-    plan = _plan("Figure 1: PCA of test features, on each run's page", _cells("googlenet"))
-    plan = plan.only([f"cifar10,{method},symmetric0.6" for method in ("ce", "nrfl", "wrll")])
-    return dataclasses.replace(plan, reports=True)
+    plan = _plan("Figure 1: PCA of test features", _cells("googlenet"))
+    cells = [plan.only([f"cifar10,{m},symmetric0.6"]).cells[0] for m in ("ce", "nrfl", "wrll")]
+    pca = Embeddings("pca", score="silhouette")
+    return dataclasses.replace(plan, cells=tuple(cells), reports=True, figure=pca)
 
 
 def figure2() -> SweepPlan:
     """The text does not say which data set and noise the curves are of, so this draws several."""
-    return _plan("Figure 2a: convergence of ResNet-18", _cells("resnet18")).only(["symmetric0.6"])
+    plan = _plan("Figure 2a: convergence of ResNet-18", _cells("resnet18")).only(["symmetric0.6"])
+    return dataclasses.replace(plan, figure=Curves({"test_accuracy": "Test accuracy"}))
 
 
 def _cells(model: str) -> Iterable[Cell]:

@@ -1,9 +1,11 @@
 """The language experiments of "Achieving Noise Robustness by Additive Normalization of Labels"."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 from jaxnoise.papers import additive, transcript
+from jaxnoise.reports.figures import Curves, Embeddings
 from jaxnoise.sweeps.plan import Cell, SweepPlan
 
 MODELS = {"llama": "meta-llama/Llama-3.2-1B-Instruct", "qwen": "Qwen/Qwen2.5-0.5B-Instruct"}
@@ -32,6 +34,15 @@ _ALSO_DERIVED = {
     "newsgroups": "the group's name is generated from the subject and the start of the post",
     "extraction": "the generator, and accuracy by field",
     "saf": "the data set, its epochs and its rate",
+}
+
+# Appendix A.2.
+_UMAP = {
+    "n_components": 2,
+    "n_neighbors": 15,
+    "min_dist": 1.0,
+    "metric": "euclidean",
+    "random_state": 21,
 }
 
 # In percent, by task, model and metric. Tables 3 to 6, then Table 8.
@@ -144,7 +155,6 @@ def recipe(task: str, method: str = "", noise: str = "", model: str = "") -> dic
 
 
 def table3() -> SweepPlan:
-    """Each run's page draws its embedding, as Figure 3 does."""
     cells = [
         *_cells("Accuracy", "newsgroups"),
         *_cells("Calinski-Harabasz score", "newsgroups", metric="calinski_harabasz"),
@@ -180,6 +190,22 @@ def table8() -> SweepPlan:
     return _plan("Table 8: short-answer grading", cells)
 
 
+def figure2b() -> SweepPlan:
+    """The text names neither the model nor the quantity, so this draws both models of Table 4."""
+    cells = table4().only(["corrupt0.2"]).cells
+    plan = _plan("Figure 2b: convergence on JSON extraction", list(cells))
+    labels = {
+        "validation_accuracy": "Held-out responses right",
+        "validation_token_accuracy": "Held-out tokens right",
+    }
+    return dataclasses.replace(plan, figure=Curves(labels))
+
+
+def figure3() -> SweepPlan:
+    plan = _plan("Figure 3: UMAP of 20 Newsgroups", list(_cells("Accuracy", "newsgroups")))
+    return dataclasses.replace(plan, figure=Embeddings("umap", _UMAP, "calinski_harabasz"))
+
+
 def _cells(
     part: str, task: str, model: str = "llama", metric: str = "test_accuracy"
 ) -> Iterator[Cell]:
@@ -203,4 +229,7 @@ def _plan(title: str, cells: list[Cell], seeds: int = 1, reports: bool = False) 
     return SweepPlan(f"Additive normalization, {title}", tuple(cells), seeds, reports)
 
 
-TABLES = {f"additive/{plan.__name__}": plan for plan in (table3, table4, table5, table6, table8)}
+TABLES = {
+    f"additive/{plan.__name__}": plan
+    for plan in (table3, table4, table5, table6, table8, figure2b, figure3)
+}

@@ -137,3 +137,12 @@ def format_axes(axes: "Axes", metric: str, epochs: int) -> None:
         axes.set_ylim(-0.02, 1.02)
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5]))
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+
+
+def use_log_scale(axes: "Axes") -> None:
+    """Makes the vertical axis logarithmic. Its usual labels are mathtext, which is turned off."""
+    from matplotlib.ticker import NullLocator
+
+    axes.set_yscale("log", nonpositive="mask")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_locator(NullLocator())

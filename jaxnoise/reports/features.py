@@ -1,10 +1,11 @@
 """How well a model's features separate the classes: two scores, and 2-D embeddings."""
 
 import importlib.util
+import io
 import math
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import ArrayLike, Float, Shaped
@@ -12,8 +13,16 @@ from jaxtyping import ArrayLike, Float, Shaped
 from jaxnoise.errors import UserError
 from jaxnoise.reports import charts
 from jaxnoise.reports.markup import shorten
+from jaxnoise.training.folder import RunFolder
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+type Styles = list[dict[str, Any]]
 
 METHODS = {"pca": "PCA", "tsne": "t-SNE", "umap": "UMAP"}
+SCORE_TITLES = {"silhouette": "Silhouette", "calinski_harabasz": "Calinski-Harabasz"}
 
 _MIN_NEIGHBOURHOOD = 10  # Fewer distinct points than this have no neighbourhoods to preserve.
 _COMPONENTS = 50
@@ -72,23 +81,44 @@ def installed() -> list[str]:
     return [name for name in METHODS if name != "umap" or importlib.util.find_spec("umap")]
 
 
-def embed(features: np.ndarray, methods: list[str]) -> dict[str, np.ndarray]:
-    """Returns points in the plane by the title of each method that has enough examples."""
-    from sklearn.decomposition import PCA
-
+def check_installed(methods: Sequence[str]) -> None:
     if missing := [name for name in methods if name not in installed()]:
         raise UserError(
             f"Cannot draw {missing[0]!r}. Use {', '.join(installed())}; "
             "umap needs pip install '.[umap]' in a clone."
         )
-    pca = PCA(min(_COMPONENTS, *features.shape), random_state=0)
-    reduced = pca.fit_transform(features.astype(np.float64))
+
+
+def saved_arrays(folder: RunFolder) -> dict[str, np.ndarray]:
+    """Returns the arrays of a run's `evidence.npz`, if it has one."""
+    file = folder.path / "evidence.npz"
+    if not file.exists():
+        return {}
+    return dict(np.load(io.BytesIO(file.read_bytes()), allow_pickle=False))
+
+
+def embed(features: np.ndarray, methods: list[str]) -> dict[str, np.ndarray]:
+    """Returns points in the plane by the title of each method that has enough examples.
+
+    For speed, the methods see only the first principal components.
+    """
+    check_installed(methods)
+    reduced = _pca(features.astype(np.float64), _COMPONENTS)
     reduced = reduced / reduced[:, 0].std()
-    reduced = np.pad(reduced, ((0, 0), (0, 1)))  # A column of zeros, so there are at least two.
-    if len(np.unique(features, axis=0)) < _MIN_NEIGHBOURHOOD:
-        methods = [name for name in methods if name == "pca"]
-    functions = {"pca": lambda points: points[:, :2], "tsne": _tsne, "umap": _umap}
-    return {METHODS[name]: functions[name](reduced) for name in methods}
+    return {
+        METHODS[name]: project(reduced, name) for name in methods if can_project(features, name)
+    }
+
+
+def can_project(features: np.ndarray, method: str) -> bool:
+    enough = method == "pca" or len(np.unique(features, axis=0)) >= _MIN_NEIGHBOURHOOD
+    return drawable(features) and enough
+
+
+def project(points: np.ndarray, method: str, **options: Any) -> np.ndarray:
+    """Returns the points in the plane. `options` go to the method's class."""
+    functions: dict[str, Callable[..., np.ndarray]] = {"pca": _pca, "tsne": _tsne, "umap": _umap}
+    return functions[method](points, **options)
 
 
 def embedding_chart(
@@ -96,39 +126,75 @@ def embedding_chart(
 ) -> bytes:
     """Draws each embedding's points by class, and names the classes if they are few."""
     classes, class_index = np.unique(labels, return_inverse=True)
-    size = 4.0 if len(labels) > 100 else 6.5
-    count = min(len(classes), charts.NUM_STYLES)
-    styles = [{**charts.series_style(i), "ls": "none", "mew": 0} for i in range(count)]
+    styles = class_styles(len(classes))
     with charts.new_figure(10.8, 4.4 if len(embeddings) < 3 else 3.7) as figure:
         panels = figure.subplots(1, len(embeddings), squeeze=False)[0]
         for axes, (name, points) in zip(panels, embeddings.items(), strict=True):
-            for index, style in enumerate(styles):
-                x, y = points[class_index % charts.NUM_STYLES == index].T
-                axes.plot(x, y, ms=size, alpha=0.85, **style)
-            axes.set(title=name, xticks=[], yticks=[])
-            axes.spines[:].set(visible=True, color="#d5dadf")
-        if len(classes) <= charts.MAX_NAMED_CLASSES:
-            names = [class_names[k] if k < len(class_names) else str(k) for k in classes]
-            larger = [{**style, "ms": 7} for style in styles]
-            charts.add_legend(figure, [shorten(name, 28) for name in names], larger)
+            scatter(axes, points, class_index, styles, size=4.0 if len(labels) > 100 else 6.5)
+            frame(axes)
+            axes.set_title(name)
+        add_class_legend(figure, named(classes, class_names), styles)
         return charts.save(figure)
 
 
-def _tsne(points: np.ndarray) -> np.ndarray:
+def named(labels: np.ndarray, class_names: Sequence[str]) -> list[str]:
+    return [str(class_names[k] if k < len(class_names) else k) for k in labels]
+
+
+def class_styles(num_classes: int) -> Styles:
+    """Returns a style per class, as far as there are styles."""
+    from matplotlib import color_sequences
+
+    count = min(num_classes, charts.NUM_STYLES)
+    styles = [{**charts.series_style(i), "ls": "none", "mew": 0} for i in range(count)]
+    if 10 < num_classes <= 20:  # Shapes this small do not tell two classes of one colour apart.
+        for style, colour in zip(styles, color_sequences["tab20"], strict=False):
+            style["color"] = colour
+    return styles
+
+
+def scatter(
+    axes: "Axes", points: np.ndarray, class_index: np.ndarray, styles: Styles, size: float
+) -> None:
+    for index, style in enumerate(styles):
+        x, y = points[class_index % charts.NUM_STYLES == index].T
+        axes.plot(x, y, ms=size, alpha=0.85, **style)
+
+
+def frame(axes: "Axes") -> None:
+    """Leaves only a box, because an embedding's coordinates mean nothing."""
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="#d5dadf")
+
+
+def add_class_legend(figure: "Figure", names: Sequence[str], styles: Styles) -> None:
+    if len(names) <= charts.MAX_NAMED_CLASSES:
+        larger = [{**style, "ms": 7} for style in styles]
+        charts.add_legend(figure, [shorten(name, 28) for name in names], larger)
+
+
+def _pca(points: np.ndarray, n_components: int = 2) -> np.ndarray:
+    from sklearn.decomposition import PCA
+
+    reduced = PCA(min(n_components, *points.shape), random_state=0).fit_transform(points)
+    return np.pad(reduced, ((0, 0), (0, max(2 - reduced.shape[1], 0))))  # At least two columns.
+
+
+def _tsne(points: np.ndarray, **options: Any) -> np.ndarray:
     import threadpoolctl
     from sklearn.manifold import TSNE
 
-    tsne = TSNE(perplexity=min(30, len(points) / 4), max_iter=400, angle=0.7, random_state=0)
+    quick = {"perplexity": min(30, len(points) / 4), "max_iter": 400, "angle": 0.7}
     # OpenMP's threads spin at each of the many short steps, which is ruinous on a busy machine.
     with threadpoolctl.threadpool_limits(1):
-        return tsne.fit_transform(points)
+        return TSNE(**quick | {"random_state": 0} | options).fit_transform(points)
 
 
-def _umap(points: np.ndarray) -> np.ndarray:
+def _umap(points: np.ndarray, n_neighbors: int = 15, **options: Any) -> np.ndarray:
     with warnings.catch_warnings(action="ignore", category=ImportWarning):
         import umap
 
-    neighbours = min(15, len(points) - 1)
+    options = {"init": "pca", "random_state": 0, "n_jobs": 1} | options
     # UMAP announces that its default layout will change. Either one serves.
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        return umap.UMAP(neighbours, init="pca", random_state=0, n_jobs=1).fit_transform(points)
+        return umap.UMAP(min(n_neighbors, len(points) - 1), **options).fit_transform(points)

@@ -1,6 +1,5 @@
 """The page of one run, with its charts: curves, the noise matrix and the slope of the loss."""
 
-import io
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +28,7 @@ def run_page(
     """
     settings = folder.settings()
     history = folder.metrics()
-    arrays = _saved_arrays(folder)
+    arrays = features.saved_arrays(folder)
     results = summary or (history[-1] if history else {})
     chosen = summary.get("epoch") if summary.get("selected_on") == "validation" else None
     class_names = [str(name) for name in arrays.get("class_names", ())]
@@ -62,13 +61,6 @@ def run_page(
         defaults=configs.DEFAULTS,
         versions=folder.record().get("versions", {}),
     )
-
-
-def _saved_arrays(folder: RunFolder) -> dict[str, np.ndarray]:
-    file = folder.path / "evidence.npz"
-    if not file.exists():
-        return {}
-    return dict(np.load(io.BytesIO(file.read_bytes()), allow_pickle=False))
 
 
 def _best_test_epoch(history: charts.History) -> dict[str, Any] | None:
@@ -161,8 +153,6 @@ def _noise_matrix_chart(counts: np.ndarray, class_names: Sequence[str]) -> bytes
 
 def _slope_chart(probabilities: np.ndarray, slopes: np.ndarray) -> bytes:
     """Draws the size of the loss's slope beside cross-entropy's, which has no bound."""
-    from matplotlib.ticker import NullLocator
-
     with charts.new_figure(5.3, 4.1) as figure:
         axes = figure.subplots()
         styles = [
@@ -171,9 +161,7 @@ def _slope_chart(probabilities: np.ndarray, slopes: np.ndarray) -> bytes:
         ]
         axes.plot(probabilities, np.abs(slopes), **styles[0])
         axes.plot(probabilities, 1 / probabilities, **styles[1])
-        axes.set_yscale("log", nonpositive="mask")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_locator(NullLocator())
+        charts.use_log_scale(axes)
         axes.set(xlim=(0, 1), xlabel="Probability of the given label", ylabel="Size of the slope")
         charts.add_legend(figure, ["This run's loss", "Cross-entropy"], styles)
         return charts.save(figure)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from jaxnoise import config as configs
 from jaxnoise.errors import UserError
+from jaxnoise.reports.figures import Drawing
 from jaxnoise.training.folder import FREE_KEYS
 
 
@@ -72,12 +73,14 @@ class SweepPlan:
       cells: In reading order.
       seeds: The number of runs to average in each cell.
       reports: Whether each run also draws its own page.
+      figure: How its cells are drawn as `figure.pdf`, if it is a figure of a paper.
     """
 
     title: str
     cells: tuple[Cell, ...]
     seeds: int = 1
     reports: bool = False
+    figure: Drawing | None = None
 
     def override(self, overrides: configs.Settings) -> Self:
         """Returns the plan with these settings in every cell."""

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from jaxnoise import files, reports
-from jaxnoise.reports import markup, metrics
+from jaxnoise.reports import figures, markup, metrics
 from jaxnoise.reports.markup import ResultsTable
 from jaxnoise.sweeps.runs import Run, describe
 from jaxnoise.sweeps.training import SweepFolder
@@ -42,7 +42,9 @@ class Result:
         return "failed" if self.error else "pending"
 
 
-def write(title: str, runs: Sequence[Run], folder: SweepFolder) -> list[dict[str, Any]]:
+def write(
+    title: str, runs: Sequence[Run], folder: SweepFolder, figure: figures.Drawing | None = None
+) -> list[dict[str, Any]]:
     """Writes the tables and the page from the runs that have finished, on whichever machine.
 
     Returns:
@@ -65,6 +67,11 @@ def write(title: str, runs: Sequence[Run], folder: SweepFolder) -> list[dict[str
         page_rows = [{**row, "report": has_page[row["run"]]} for row in rows]
         page = reports.sweep_page(page_rows, histories, title=title, tables=tables)
         folder.write("report.html", page)
+        if figure and (pdf := figure.draw(figures.series(rows, folder.path))):
+            folder.write("figure.pdf", pdf)
+            say(f"The figure is {folder.path / 'figure.pdf'}")
+        elif figure:
+            folder.remove("figure.pdf")  # It would show other runs than the tables do.
     say(f"The sweep's results are in {folder.path}")
     return rows
 

@@ -19,7 +19,7 @@ type Loader = Callable[..., Any]
 _MARKER = "sweep.json"
 _ERROR = "error.txt"
 _DATA_KEYS = ("task", "data.", "language.", "noise")
-_OWN_FILES = ("results.csv", "table.md", "table.tex", "report.html")
+_OWN_FILES = ("results.csv", "table.md", "table.tex", "figure.pdf", "report.html")
 
 
 class SweepFolder:
@@ -31,7 +31,7 @@ class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._files = RunFolder(path)
         self.path = self._files.path
-        self.write = self._files.write
+        self.write, self.remove = self._files.write, self._files.remove
         others = [name for name in ("config.json", *_OWN_FILES) if (self.path / name).exists()]
         if others and not (self.path / _MARKER).exists():
             raise UserError(

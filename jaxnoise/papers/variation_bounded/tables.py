@@ -14,7 +14,9 @@ from typing import Any
 
 from jaxnoise.papers import transcript
 from jaxnoise.papers.transcript import read_table
+from jaxnoise.papers.variation_bounded.gradients import AccuracyAndGradients
 from jaxnoise.papers.variation_bounded.recipes import BASELINES, NOISES, bounded_loss, recipe
+from jaxnoise.reports.figures import Embeddings
 from jaxnoise.sweeps.plan import Cell, Published, SweepPlan
 
 _CIFAR10 = read_table("""
@@ -227,18 +229,20 @@ def figure1() -> SweepPlan:
             rounded_weight = float(f"{weight(a):.2g}")
             loss = bounded_loss(family, 0, rounded_weight, a)
             cell = _variant(base, loss, None, {"loss": loss, "note": note})
-            cells.append(dataclasses.replace(cell, part=family.upper()))
+            cells.append(dataclasses.replace(cell, part=base.row, row=f"{base.row} (a = {a})"))
     for method in ("ce", "gce", "mse"):
         cells.append(
             dataclasses.replace(_cell("cifar10", method, "symmetric0.8"), part="Unbounded")
         )
-    return _plan("Figure 1: accuracy across a on CIFAR-10", cells, seeds=1)
+    plan = _plan("Figure 1: accuracy across a on CIFAR-10", cells, seeds=1)
+    return dataclasses.replace(plan, figure=AccuracyAndGradients())
 
 
 def figure2() -> SweepPlan:
     cells = [_cell("cifar10", method, "symmetric0.4") for method in ("ce", *_PROPOSED["cifar10"])]
-    plan = _plan("Figure 2: t-SNE of test features, on each run's page", cells, seeds=1)
-    return dataclasses.replace(plan, reports=True)
+    plan = _plan("Figure 2: t-SNE of test features", cells, seeds=1)
+    tsne = Embeddings("tsne", {"max_iter": 1000, "angle": 0.5})  # The defaults of scikit-learn.
+    return dataclasses.replace(plan, reports=True, figure=tsne)
 
 
 def _cell(data: str, method: str, noise: str) -> Cell:
