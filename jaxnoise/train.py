@@ -22,7 +22,7 @@ from jaxnoise.tasks.classification.finished_run import FinishedRun
 from jaxnoise.tasks.language import build as language
 from jaxnoise.training import cluster, fingerprint, loop
 from jaxnoise.training.folder import FREE_KEYS, UNFINISHED_SUMMARY, RunFolder
-from jaxnoise.training.progress import say
+from jaxnoise.training.progress import Callback, say
 from jaxnoise.training.task import Results, Task
 
 TASKS: dict[str, Callable[..., tuple[Task, list[str]]]] = {
@@ -37,6 +37,7 @@ def train(
     *,
     load: Callable[..., Any] = sources.load,
     devices: list[jax.Device] | None = None,
+    callback: Callback | None = None,
 ) -> dict[str, Any]:
     """Trains, or resumes, and returns the run's summary.
 
@@ -45,6 +46,8 @@ def train(
       workdir: The run folder; by default `runs/NAME`.
       load: Reads the data. A caller with many runs passes one that remembers.
       devices: By default, all of them.
+      callback: Called in the first process as `callback(metrics, step)`, after each epoch and
+        every 30 seconds of a longer one. If it raises an exception, training goes on.
 
     Raises:
       UserError: Something that the message says how to mend.
@@ -63,7 +66,7 @@ def train(
             else:
                 for line in filter(None, [*introduction, config.note]):
                     say(line)
-                trained = shared.fit(task, config, folder)
+                trained = shared.fit(task, config, folder, callback)
                 results = task.finish(trained.model, trained.state)
                 summary = write_results(task, trained, results, config, folder)
     for line in [*_headlines(summary, config.task), f"Results are in {folder.path}"]:

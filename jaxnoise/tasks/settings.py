@@ -14,6 +14,7 @@ from jaxnoise.errors import UserError
 from jaxnoise.training import loop
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.optimizer import BUILT_IN, Optimizer, from_factory
+from jaxnoise.training.progress import Callback
 from jaxnoise.training.task import Task
 
 _DEFAULT_VALIDATION_SHARE = 0.1
@@ -121,10 +122,13 @@ def check_optimizer(optimizer: ConfigDict) -> None:
             )
 
 
-def fit(task: Task, config: ConfigDict, folder: RunFolder | None) -> loop.Trained:
+def fit(
+    task: Task, config: ConfigDict, folder: RunFolder | None, callback: Callback | None = None
+) -> loop.Trained:
     """Runs the loop under the config, and the settings that the task decides for itself."""
     config = resolve(config, task.overrides)
-    return loop.fit(task, build_optimizer(config, task.size), folder, loop_options(config))
+    optimizer = build_optimizer(config, task.size)
+    return loop.fit(task, optimizer, folder, loop_options(config), callback)
 
 
 def build_optimizer(config: ConfigDict, size: int) -> Optimizer:

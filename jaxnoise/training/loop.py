@@ -17,7 +17,7 @@ from jaxnoise.mesh import Tree
 from jaxnoise.training.checkpoints import Checkpoints
 from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.optimizer import Optimizer
-from jaxnoise.training.progress import Progress, say
+from jaxnoise.training.progress import Callback, Progress, RecentLoss, say
 from jaxnoise.training.signals import Action, Signals
 from jaxnoise.training.step import Constants, TrainState, create, train_step
 from jaxnoise.training.task import Task
@@ -65,7 +65,13 @@ class Trained:
     history: History
 
 
-def fit(task: Task, optimizer: Optimizer, folder: RunFolder | None, options: Options) -> Trained:
+def fit(
+    task: Task,
+    optimizer: Optimizer,
+    folder: RunFolder | None,
+    options: Options,
+    callback: Callback | None = None,
+) -> Trained:
     """Trains to the end, from the folder's newest checkpoint if it has one.
 
     Without a folder it writes nothing, and leaves signals to the caller.
@@ -83,7 +89,7 @@ def fit(task: Task, optimizer: Optimizer, folder: RunFolder | None, options: Opt
         loop = _Loop(task, constants, state, folder, checkpoints, signals)
         loop.best = jax.tree.map(jnp.copy, _evaluated(state)) if options.keep_best else None
         loop.resume()
-        loop.run(options.patience)
+        loop.run(options.patience, callback)
     state, history = loop.state, loop.history
     weights, metrics = _evaluated(state), history[-1]
     if loop.best is not None:
@@ -156,11 +162,13 @@ class _Loop:
             "or give another --workdir."
         )
 
-    def run(self, patience: int) -> None:
+    def run(self, patience: int, callback: Callback | None) -> None:
         if self._done(patience):
             return
         steps = self.epochs * self.steps_per_epoch
-        progress = Progress(self.folder, self.step, steps, len(self.history), patience > 0)
+        progress = Progress(
+            self.folder, self.step, steps, len(self.history), patience > 0, callback
+        )
         with self.signals if self.folder else contextlib.nullcontext(), progress:
             while not self._done(patience):
                 self._epoch(progress)
@@ -195,6 +203,7 @@ class _Loop:
     def _epoch(self, progress: Progress) -> None:
         epoch, start = divmod(self.step, self.steps_per_epoch)
         started, action = time.perf_counter(), Action.CONTINUE
+        recent = RecentLoss(self.state.totals, self.task.least_loss)
         for batch in self.task.batches(epoch, start):
             self._act(action)
             self.state, finite = train_step(self.constants, self.state, mesh.shard_batch(batch))
@@ -202,6 +211,10 @@ class _Loop:
             action = self._read_last_step()
             self.unread = self.step, finite, self.signals.poll()
             progress.step(self.step)
+            if metrics := recent.read():
+                progress.within_epoch(metrics, self.step - 1)
+            if progress.is_silent():
+                recent.request(self.state.totals)
         action = max(action, self._read_last_step())
         examples = self.task.size * (1 - start / self.steps_per_epoch)
         self._evaluate(examples / (time.perf_counter() - started))

@@ -73,8 +73,8 @@ def pipe():
 
 
 def test_tensorboard_gets_every_scalar(tmp_path):
-    board = progress.Board(str(tmp_path), first_epoch=2)
-    board.add({"epoch": 2, "train_loss": 0.5})
+    board = progress.Board(str(tmp_path), first_step=2)
+    board.add({"epoch": 2, "train_loss": 0.5}, 2)
     (file,) = tmp_path.iterdir()
     stream, events = io.BytesIO(file.read_bytes()), []
     while header := stream.read(12):  # A record is its length, a sum, its data and a sum.
@@ -86,10 +86,10 @@ def test_tensorboard_gets_every_scalar(tmp_path):
 
 
 def test_tensorboard_failing_is_one_line(tmp_path, monkeypatch, capsys):
-    board = progress.Board(str(tmp_path), first_epoch=1)
+    board = progress.Board(str(tmp_path), first_step=1)
     monkeypatch.setattr(RecordWriter, "flush", full)
     for epoch in range(100):
-        board.add({"epoch": epoch})
+        board.add({"epoch": epoch}, epoch)
     board.close()
     (line,) = capsys.readouterr().out.splitlines()
     assert "without TensorBoard" in line and "No space" in line
