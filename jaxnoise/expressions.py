@@ -21,6 +21,7 @@ from jaxnoise.errors import UserError
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 50
+MAX_ALTERNATIVES = 1000
 
 Names = Mapping[str, Callable[..., Any]]
 
@@ -52,13 +53,59 @@ def evaluate(text: str, names: Names, /, **known: Any) -> Any:
       names: The functions that it may call.
       **known: Values for the parameters that a called function declares and `text` omits.
     """
-    tree = _parse(text)
+    tree = parse(text)
     try:
         return _value(tree, names, known)
     except UserError:
         raise
     except (ValueError, TypeError, ZeroDivisionError) as error:
         raise UserError(f"Cannot use {text[:200]!r}: {error}") from error
+
+
+def alternatives(text: str) -> list[str]:
+    """Returns the text with each choice from each of its sets, and otherwise as it was typed.
+
+    >>> alternatives("{1, 5}*gce(q={0.3, 0.7})")
+    ['1*gce(q=0.3)', '1*gce(q=0.7)', '5*gce(q=0.3)', '5*gce(q=0.7)']
+    """
+    done: dict[str, None] = {}
+    waiting = [text]
+    while waiting:
+        current = waiting.pop()
+        if choices := _first_set_replaced(current):
+            waiting += reversed(choices)
+        else:
+            done[current] = None
+        if len(done) + len(waiting) > MAX_ALTERNATIVES:
+            raise UserError(
+                f"{text[:200]!r} makes over {MAX_ALTERNATIVES:,} settings. Use smaller sets."
+            )
+    return list(done)
+
+
+def _first_set_replaced(text: str) -> list[str]:
+    if "{" not in text:
+        return []
+    nodes = list(ast.walk(parse(text)))
+    sets = [node for node in nodes if isinstance(node, ast.Set)]
+    if not sets:
+        return []
+    first = min(sets, key=lambda node: (node.lineno, node.col_offset))
+    operations = ast.BinOp | ast.UnaryOp
+    is_operand = any(first in ast.iter_child_nodes(n) for n in nodes if isinstance(n, operations))
+
+    source = text.strip()
+    lines = source.encode().splitlines(keepends=True)  # Columns count bytes.
+    before = b"".join([*lines[: first.lineno - 1], lines[first.lineno - 1][: first.col_offset]])
+    start = len(before.decode())
+    end = start + len(ast.get_source_segment(source, first) or "")
+    texts = []
+    for element in first.elts:
+        choice = ast.get_source_segment(source, element) or ""
+        if "\n" in choice or (is_operand and isinstance(element, ast.BinOp)):
+            choice = f"({choice})"
+        texts.append(source[:start] + choice + source[end:])
+    return list(dict.fromkeys(texts))
 
 
 def functions(module: ModuleType) -> Names:
@@ -124,7 +171,8 @@ def _dotted_name(function: Any) -> str:
     )
 
 
-def _parse(text: str) -> ast.expr:
+def parse(text: str) -> ast.expr:
+    """Returns the syntax tree, if the text is an expression within the limits."""
     if len(text) > MAX_LENGTH:
         raise UserError(f"A setting is longer than {MAX_LENGTH:,} characters. Name a function.")
     try:
@@ -152,6 +200,8 @@ def _value(node: ast.expr, names: Names, known: Mapping[str, Any]) -> Any:
             if any(isinstance(operand, str | bytes | list | tuple) for operand in operands):
                 raise ValueError("arithmetic takes numbers and losses only")
             return _OPERATORS[type(op)](*operands)
+        case ast.Set():
+            raise ValueError("give one value or a list; a set is for jaxnoise.sweep to tune over")
     try:
         return ast.literal_eval(node)
     except ValueError:

@@ -1,5 +1,6 @@
-"""Trains losses × noises × seeds × a grid, or a table of a paper. The same command resumes."""
+"""Trains losses × methods × noises × seeds, or a table of a paper. The same command resumes."""
 
+import argparse
 import dataclasses
 import os
 import re
@@ -11,6 +12,7 @@ from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
 from jaxnoise.sweeps import plan, results, runs, training
+from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.training import fingerprint
 
 
@@ -48,34 +50,26 @@ def sweep(
     grid = grid or {}
     runs.check_overlap(cells, overrides, grid)
     all_runs = runs.expand(cells.override({"report": cells.reports, **overrides}), grid)
-    folder = training.SweepFolder(workdir)
-    own_runs = training.shard(all_runs, *shard)
+    folder = SweepFolder(workdir)
     load = fingerprint.cached(sources.load)  # Each data set is read once.
     training.refuse_stale(all_runs, folder, load)
     if train:
-        training.check(own_runs, folder, load)
-        training.train(own_runs, folder, load)
-    return results.write(cells.title, all_runs, folder, cells.figure)
+        training.train(all_runs, folder, load, shard)
+    return results.write(cells, all_runs, folder)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     with command.short_errors():
         arguments, overrides = _parser().parse_with_overrides(argv)
         grid = _grid(arguments.grid)
-        for key, values in (("loss", arguments.loss), ("noise", arguments.noise)):
-            if values and key in grid:
+        for key in ("loss", "method", "noise"):
+            if getattr(arguments, key) and key in grid:
                 raise UserError(f"Give --{key} or --grid {key}=..., not both.")
-        if arguments.table is None:
-            config = configs.resolve(configs.load(arguments.config), overrides)
-            cells = plan.cross(config, arguments.loss, arguments.noise)
-            name = f"{config.name}-sweep"
-        elif arguments.loss or arguments.noise:
-            raise UserError("A --table sets its own losses and noises. Narrow it with --only.")
-        else:
-            cells = papers.table(arguments.table)
-            name = arguments.table.replace("/", "-")
+        if arguments.method and "method" in overrides:
+            raise UserError("Give --method or --config.method, not both.")
+        cells, name = _plan(arguments, overrides)
         lines = sweep(
-            cells.only(arguments.only),
+            cells,
             arguments.workdir or f"runs/{name}",
             seeds=arguments.seeds,
             grid=grid,
@@ -87,6 +81,22 @@ def main(argv: Sequence[str] | None = None) -> None:
             raise UserError(f"{len(failed)} of the runs failed. The same command tries them again.")
 
 
+def _plan(arguments: argparse.Namespace, overrides: configs.Settings) -> tuple[plan.SweepPlan, str]:
+    """Returns the cells that the command asks for, and the default name of their folder."""
+    if arguments.table is None:
+        if arguments.reproduce:
+            raise UserError("--reproduce trains a paper's rows. Give it with a --table.")
+        config = configs.resolve(configs.load(arguments.config), overrides)
+        cells = plan.cross(config, arguments.loss, arguments.noise, arguments.method)
+        return cells.only(arguments.only), f"{config.name}-sweep"
+    if arguments.noise:
+        raise UserError("A --table sets its own noises. Narrow it with --only.")
+    cells = papers.table(arguments.table).only(arguments.only)
+    if arguments.loss or arguments.method:
+        cells = cells.add_rows(arguments.loss, arguments.method, reproduce=arguments.reproduce)
+    return cells, arguments.table.replace("/", "-")
+
+
 def _parser() -> command.Parser:
     parser = command.Parser("jaxnoise.sweep", __doc__)
     source = parser.add_mutually_exclusive_group(required=True)
@@ -94,14 +104,18 @@ def _parser() -> command.Parser:
     source.add_argument("--table", help=", ".join(papers.TABLES))
     parser.add_argument("--workdir", help="the sweep's folder (default: under runs/)")
     for flag, form, text in (
-        ("--loss", "LOSS", "a row, such as '10*vce(a=4)'"),
-        ("--noise", "NOISE", "a column, such as 'symmetric(rate=0.4)'"),
+        ("--loss", "[NAME=]LOSS", "a row, such as '10*vce(a=4)', or 'gce(q={0.3, 0.7})' to tune"),
+        ("--method", "[NAME=]METHOD", "a row for each loss, such as 'elr()'; sets tune it too"),
+        ("--noise", "[NAME=]NOISE", "a column, such as 'symmetric(rate=0.4)'"),
         ("--grid", "KEY=V1,V2", "values to choose from on noisy validation labels"),
         ("--only", "WORDS", "keep the cells with all of these words, such as cifar10,vce"),
     ):
         parser.add_argument(
             flag, action="append", default=[], metavar=form, help=f"{text}; repeats"
         )
+    parser.add_argument(
+        "--reproduce", action="store_true", help="train a --table's rows beside those that you add"
+    )
     parser.add_argument("--seeds", type=int, help="runs per cell (default: 1, or the paper's)")
     parser.add_argument("--shard", default="0/1", metavar="I/N", help="train share I of N, from 0")
     parser.add_argument("--gather", action="store_true", help="only write the tables and the page")

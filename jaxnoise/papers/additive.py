@@ -14,6 +14,14 @@ NOISES = {
     "symmetric0.3": "symmetric(rate=0.3, exact=True)",
     "symmetric0.6": "symmetric(rate=0.6, exact=True)",
 }
+# The paper heads each column with its noise rate.
+_RATES = {
+    "clean": "0%",
+    "symmetric0.3": "30%",
+    "symmetric0.6": "60%",
+    "corrupt0.2": "20%",
+    "corrupt0.5": "50%",
+}
 # The loss and the learning rate, which is ten times larger for the paper's own two (Appendix A.1).
 METHODS = {
     "ce": ("cross_entropy()", 1e-4),
@@ -119,16 +127,16 @@ def recipe(data: str, method: str, noise: str, model: str = "") -> dict[str, Any
 
 
 def table1() -> SweepPlan:
-    return _plan("Table 1: GoogLeNet after 15 epochs", _cells("googlenet"), seeds=2)
+    return sweep_plan("Table 1: GoogLeNet after 15 epochs", _cells("googlenet"), seeds=2)
 
 
 def table2() -> SweepPlan:
-    return _plan("Table 2: ResNet-18 with early stopping", _cells("resnet18"))
+    return sweep_plan("Table 2: ResNet-18 with early stopping", _cells("resnet18"))
 
 
 def figure1() -> SweepPlan:
     """The caption says 50% noise; the text, twice, says 60%."""
-    plan = _plan("Figure 1: PCA of test features", _cells("googlenet"))
+    plan = sweep_plan("Figure 1: PCA of test features", _cells("googlenet"))
     cells = [plan.only([f"cifar10,{m},symmetric0.6"]).cells[0] for m in ("ce", "nrfl", "wrll")]
     pca = Embeddings("pca", score="silhouette")
     return dataclasses.replace(plan, cells=tuple(cells), reports=True, figure=pca)
@@ -136,7 +144,9 @@ def figure1() -> SweepPlan:
 
 def figure2() -> SweepPlan:
     """The text does not say which data set and noise the curves are of, so this draws several."""
-    plan = _plan("Figure 2a: convergence of ResNet-18", _cells("resnet18")).only(["symmetric0.6"])
+    plan = sweep_plan("Figure 2a: convergence of ResNet-18", _cells("resnet18")).only(
+        ["symmetric0.6"]
+    )
     return dataclasses.replace(plan, figure=Curves({"test_accuracy": "Test accuracy"}))
 
 
@@ -148,8 +158,15 @@ def _cells(model: str) -> Iterable[Cell]:
             yield Cell(method.upper(), noise, settings, title, published=figure, tags=tags)
 
 
-def _plan(title: str, cells: Iterable[Cell], seeds: int = 1) -> SweepPlan:
-    return SweepPlan(f"Additive normalization, {title}", tuple(cells), seeds)
+def sweep_plan(
+    title: str, cells: Iterable[Cell], seeds: int = 1, reports: bool = False
+) -> SweepPlan:
+    """Returns one of the paper's tables, in which a user's row takes NRFL's settings."""
+    cells = tuple(cells)
+    protocol = tuple(cell for cell in cells if "nrfl" in cell.tags)
+    return SweepPlan(
+        f"Additive normalization, {title}", cells, seeds, reports, names=_RATES, protocol=protocol
+    )
 
 
 TABLES = {f"additive/{plan.__name__}": plan for plan in (table1, table2, figure1, figure2)}

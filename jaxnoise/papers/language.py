@@ -159,12 +159,12 @@ def table3() -> SweepPlan:
         *_cells("Accuracy", "newsgroups"),
         *_cells("Calinski-Harabasz score", "newsgroups", metric="calinski_harabasz"),
     ]
-    return _plan("Table 3: 20 Newsgroups", cells, reports=True)
+    return additive.sweep_plan("Table 3: 20 Newsgroups", cells, reports=True)
 
 
 def table4() -> SweepPlan:
     cells = [*_cells("Llama", "extraction"), *_cells("Qwen", "extraction", "qwen")]
-    return _plan("Table 4: JSON extraction", cells, seeds=2)
+    return additive.sweep_plan("Table 4: JSON extraction", cells, seeds=2)
 
 
 def table5() -> SweepPlan:
@@ -174,12 +174,12 @@ def table5() -> SweepPlan:
         for title, metric in [("equivalence", "test_accuracy"), ("exact match", "test_exact_match")]
         for cell in _cells(f"{model.title()}, {title}", "malls", model, metric)
     ]
-    return _plan("Table 5: MALLS to first-order logic", cells, seeds=2)
+    return additive.sweep_plan("Table 5: MALLS to first-order logic", cells, seeds=2)
 
 
 def table6() -> SweepPlan:
     cells = [*_cells("OpenBookQA", "openbookqa"), *_cells("GSM8K", "gsm8k")]
-    return _plan("Table 6: question answering and reasoning", cells)
+    return additive.sweep_plan("Table 6: question answering and reasoning", cells)
 
 
 def table8() -> SweepPlan:
@@ -187,13 +187,13 @@ def table8() -> SweepPlan:
         *_cells("Unseen questions", "saf", metric="unseen_questions_accuracy"),
         *_cells("Unseen answers", "saf", metric="unseen_answers_accuracy"),
     ]
-    return _plan("Table 8: short-answer grading", cells)
+    return additive.sweep_plan("Table 8: short-answer grading", cells)
 
 
 def figure2b() -> SweepPlan:
     """The text names neither the model nor the quantity, so this draws both models of Table 4."""
     cells = table4().only(["corrupt0.2"]).cells
-    plan = _plan("Figure 2b: convergence on JSON extraction", list(cells))
+    plan = additive.sweep_plan("Figure 2b: convergence on JSON extraction", list(cells))
     labels = {
         "validation_accuracy": "Held-out responses right",
         "validation_token_accuracy": "Held-out tokens right",
@@ -202,7 +202,9 @@ def figure2b() -> SweepPlan:
 
 
 def figure3() -> SweepPlan:
-    plan = _plan("Figure 3: UMAP of 20 Newsgroups", list(_cells("Accuracy", "newsgroups")))
+    plan = additive.sweep_plan(
+        "Figure 3: UMAP of 20 Newsgroups", list(_cells("Accuracy", "newsgroups"))
+    )
     return dataclasses.replace(plan, figure=Embeddings("umap", _UMAP, "calinski_harabasz"))
 
 
@@ -223,10 +225,6 @@ def _cells(
             published=figure if published else None,
             tags=(task, method, noise, model),
         )
-
-
-def _plan(title: str, cells: list[Cell], seeds: int = 1, reports: bool = False) -> SweepPlan:
-    return SweepPlan(f"Additive normalization, {title}", tuple(cells), seeds, reports)
 
 
 TABLES = {

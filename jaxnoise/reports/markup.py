@@ -10,30 +10,37 @@ from typing import Any, NamedTuple
 from jaxnoise.reports.metrics import number
 
 _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&~$#!]")
-_LATEX = str.maketrans(
-    {
-        **{character: f"\\{character}" for character in "&%$#_{}"},
-        # After \\, a bracket or a star would be read as an option.
-        **{character: f"{{{character}}}" for character in "[]*"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "±": r"$\pm$",
-        "†": r"\dag{}",
-        "–": "--",
-    }
-)
+
+
+class Entry(NamedTuple):
+    """A result in a table.
+
+    Attributes:
+      text: Such as `64.10 ± 0.30`.
+      mean: Its value, if it has one.
+      published: The paper's figure for the same settings.
+      derived: Whether a note says that some of its settings are not the paper's.
+      best: Whether it is the best of its column.
+    """
+
+    text: str
+    mean: float | None = None
+    published: str = ""
+    derived: bool = False
+    best: bool = False
+
+    @property
+    def suffix(self) -> str:
+        published = f" [{self.published}]" if self.published else ""
+        return f"{published} †" if self.derived else published
 
 
 class ResultsTable(NamedTuple):
-    """Plain text: a title, the cells, and sentences to go below."""
+    """Plain text: a title, the cells, and sentences to go below. A row of one cell is a heading."""
 
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[str | Entry]]
     notes: Sequence[str] = ()
 
 
@@ -56,29 +63,12 @@ def html(template: str, **values: Any) -> str:
 
 def markdown(table: ResultsTable) -> str:
     """Returns a GitHub-flavoured table in which no text acts as markup."""
-    return _pipe_table(_escaped(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text)))
+    return _pipe_table(table, lambda text: _MARKDOWN.sub(r"\\\g<0>", text), bold="**{}**")
 
 
 def terminal(table: ResultsTable) -> str:
     """Returns the table for a terminal."""
-    return _pipe_table(_escaped(table, str))
-
-
-def latex(table: ResultsTable) -> str:
-    """Returns a `table` environment that needs no package."""
-    title, header, rows, notes = _escaped(table, lambda text: text.translate(_LATEX))
-    first, *body = (" & ".join(row) + r" \\" for row in (header, *rows))
-    lines = [
-        r"\begin{table}",
-        r"\centering",
-        rf"\caption{{{title}}}",
-        rf"\begin{{tabular}}{{l{'c' * (len(header) - 1)}}}",
-        *(r"\hline", first, r"\hline", *body, r"\hline"),
-        r"\end{tabular}",
-        *(rf"\par{{\footnotesize {note}}}" for note in notes),
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    return _pipe_table(table, str, bold="{}")
 
 
 def shorten(text: str, limit: int) -> str:
@@ -106,26 +96,23 @@ def _sha256(script: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}"
 
 
-def _escaped(table: ResultsTable, escape: Callable[[str], str]) -> ResultsTable:
-    def line(text: str) -> str:
+def _pipe_table(table: ResultsTable, escape: Callable[[str], str], bold: str) -> str:
+    def line(text: str | Entry) -> str:
+        if isinstance(text, Entry):
+            return (bold.format(text.text) if text.best else text.text) + escape(text.suffix)
         return escape(" ".join(text.split()))
 
-    return ResultsTable(
-        title=line(table.title),
-        header=[line(text) for text in table.header],
-        rows=[[line(text) for text in row] for row in table.rows],
-        notes=[line(text) for text in table.notes],
-    )
-
-
-def _pipe_table(table: ResultsTable) -> str:
-    widths = [max(3, *map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
-    rows = [table.header, ["-" * width for width in widths], *table.rows]
+    rows = [[line(text) for text in row] for row in (table.header, *table.rows)]
+    for row in rows[1:]:
+        if len(row) == 1:
+            row[:] = [f"{row[0]}:", *[""] * (len(table.header) - 1)]
+    widths = [max(3, *map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
     lines = []
     for row in rows:
         padded = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
         lines.append(f"| {' | '.join(padded)} |")
-    blocks = [f"### {table.title}", "\n".join(lines)]
+    blocks = [f"### {line(table.title)}", "\n".join(lines)]
     if table.notes:
-        blocks.append("\n".join(f"- {note}" for note in table.notes))
+        blocks.append("\n".join(f"- {line(note)}" for note in table.notes))
     return "\n\n".join(blocks) + "\n"

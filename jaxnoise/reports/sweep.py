@@ -1,5 +1,6 @@
 """The page of a sweep, with its charts: accuracy by noise, and curves by epoch."""
 
+import math
 import os
 import textwrap
 import urllib.parse
@@ -59,20 +60,58 @@ def sweep_figure(
 ) -> bytes:
     """Returns the accuracy and memorization curves of `sweep_page` as a png, svg or pdf file."""
     metric = metrics.main_accuracy(rows)
-    panels = [{**row, "column": f"{row['part']} {row['column']}".strip()} for row in rows]
-    histories = _grouped(panels, metric, lambda row: metrics_by_run[row["run"]])
+    histories = _grouped(_one_part(rows), metric, lambda row: metrics_by_run[row["run"]])
     if not histories:
         raise UserError("No finished run has an accuracy to draw. Run the sweep first.")
     return _by_epoch_chart(histories, _series(rows), metric, format)
 
 
-def _charts(rows: list[Row], metrics_by_run: Mapping[str, History], metric: str) -> dict[str, Any]:
-    series = _series(rows)
-    # A language run is tested once, at its end, and so has no curve.
+def manuscript_figure(rows: Sequence[Row], metrics_by_run: Mapping[str, History]) -> bytes | None:
+    """Returns a PDF as wide as a page: accuracy by epoch, with a panel per noise.
+
+    For runs that are tested only at their end, it shows that result. With no result it is None.
+    """
+    metric, series = metrics.main_accuracy(rows), _series(rows)
+    rows = _one_part(rows)
+    if not (final_results := _grouped(rows, metric, lambda row: row[metric])):
+        return None
+    if not (histories := _histories(rows, metrics_by_run, metric)):
+        return _by_noise_chart(final_results, series, metric, "pdf", charts.PAGE_WIDTH)
+
+    num_rows = math.ceil(len(histories) / 3)
+    num_columns = math.ceil(len(histories) / num_rows)
+    with charts.new_figure(charts.PAGE_WIDTH, 1.9 * num_rows + 0.6) as figure:
+        grid = figure.subplots(num_rows, num_columns, squeeze=False, sharey="row")
+        for axes, (noise, by_series) in zip(grid.flat, histories.items(), strict=False):
+            axes.set_title(shorten(noise, 90 // num_columns))
+            _plot_panel(axes, by_series, series, metric)
+        for axes in grid.flat[len(histories) :]:
+            axes.remove()
+        for panels in grid:
+            panels[0].set_ylim(bottom=_axis_bottom(panels))
+            panels[0].set_ylabel(textwrap.fill(metrics.title(metric), 24))
+        charts.add_legend(figure, series, [charts.series_style(i) for i in range(len(series))])
+        return charts.save(figure, "pdf")
+
+
+def _one_part(rows: Sequence[Row]) -> list[Row]:
+    """Moves the part into the column's name, for a figure that has the panels of all parts."""
+    return [{**row, "column": f"{row['part']} {row['column']}".strip()} for row in rows]
+
+
+def _histories(
+    rows: Sequence[Row], metrics_by_run: Mapping[str, History], metric: str
+) -> BySeed[History]:
+    """A language run is tested once, at its end, and so has no curve."""
     with_curves = [
         row for row in rows if any(metric in line for line in metrics_by_run.get(row["run"], ()))
     ]
-    panels = list(_grouped(with_curves, metric, lambda row: metrics_by_run[row["run"]]).items())
+    return _grouped(with_curves, metric, lambda row: metrics_by_run[row["run"]])
+
+
+def _charts(rows: list[Row], metrics_by_run: Mapping[str, History], metric: str) -> dict[str, Any]:
+    series = _series(rows)
+    panels = list(_histories(rows, metrics_by_run, metric).items())
     per_chart = 2 if len(panels) == 4 else 3
     final_results = _grouped(rows, metric, lambda row: row[metric])
     return {
@@ -123,13 +162,8 @@ def _by_epoch_chart(
         grid = figure.subplots(len(keys), len(histories), squeeze=False, sharey="row")
         for column, (noise, by_series) in zip(grid.T, histories.items(), strict=True):
             column[0].set_title(shorten(noise, 40))
-            epochs = max(len(history) for seeds in by_series.values() for history in seeds)
             for axes, metric in zip(column, keys, strict=True):
-                for name, seeds in by_series.items():
-                    charts.plot_curve(axes, seeds, metric, series.index(name))
-                charts.format_axes(axes, metric, epochs)
-                if not axes.lines:
-                    axes.text(0.5, 0.5, "Not measured", ha="center", transform=axes.transAxes)
+                _plot_panel(axes, by_series, series, metric)
         grid[0, 0].set_ylim(bottom=_axis_bottom(grid[0]))
         for axes, metric in zip(grid[:, 0], keys, strict=True):
             axes.set_ylabel(shorten(metrics.title(metric), 36))
@@ -138,12 +172,29 @@ def _by_epoch_chart(
         return charts.save(figure, format)
 
 
-def _by_noise_chart(results: BySeed[float], series: Sequence[str], metric: str) -> bytes:
+def _plot_panel(
+    axes: "Axes", by_series: Mapping[str, list[History]], series: Sequence[str], metric: str
+) -> None:
+    for name, seeds in by_series.items():
+        charts.plot_curve(axes, seeds, metric, series.index(name))
+    epochs = max(len(history) for seeds in by_series.values() for history in seeds)
+    charts.format_axes(axes, metric, epochs)
+    if not axes.lines:
+        axes.text(0.5, 0.5, "Not measured", ha="center", transform=axes.transAxes)
+
+
+def _by_noise_chart(
+    results: BySeed[float],
+    series: Sequence[str],
+    metric: str,
+    format: str = "svg",
+    inches: float = 10.8,
+) -> bytes:
     """Draws each series' mean and standard deviation, side by side within each noise."""
     from matplotlib.ticker import PercentFormatter
 
     styles = [{**charts.series_style(i), "linestyle": "none"} for i in range(len(series))]
-    with charts.new_figure(10.8, 3.4) as figure:
+    with charts.new_figure(inches, 3.4) as figure:
         axes = figure.subplots()
         for position, by_series in enumerate(results.values()):
             for name, values in by_series.items():
@@ -154,7 +205,7 @@ def _by_noise_chart(results: BySeed[float], series: Sequence[str], metric: str) 
                 axes.errorbar(x, mean, std, markersize=6.5, **styles[index])
 
         # Long names wrap, and may break before their bracket.
-        width = max(120 // len(results), 8)
+        width = max(int(11 * inches) // len(results), 8)
         names = [shorten(noise, 3 * width) for noise in results]
         names = [name.replace("(", " (", 1) if len(name) > width else name for name in names]
         axes.set_xticks(range(len(results)), [textwrap.fill(name, width) for name in names])
@@ -165,7 +216,7 @@ def _by_noise_chart(results: BySeed[float], series: Sequence[str], metric: str) 
         axes.set(xlim=(-0.5, len(results) - 0.5), ylabel=shorten(metrics.title(metric), 40))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         charts.add_legend(figure, series, styles)
-        return charts.save(figure)
+        return charts.save(figure, format)
 
 
 def _axis_bottom(panels: Sequence["Axes"]) -> float:

@@ -1,13 +1,20 @@
 """The plan of a sweep: a table of results, with the config that will fill each cell."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any, NamedTuple, Self
 
 from jaxnoise import config as configs
+from jaxnoise import expressions
 from jaxnoise.errors import UserError
 from jaxnoise.reports.figures import Drawing
+from jaxnoise.sweeps import names
 from jaxnoise.training.folder import FREE_KEYS
+
+# NAME=EXPRESSION. An equals sign inside brackets belongs to the expression.
+_NAMED = re.compile(r"(?P<name>(?:[^=(){}\[\]]|\([^()]*\))+)=(?P<expression>.*)", re.DOTALL)
 
 
 class Published(NamedTuple):
@@ -26,12 +33,14 @@ class Cell:
     Attributes:
       row: The row's label, usually the loss.
       column: The column's label, usually the noise.
-      settings: The config by dotted key. Its `note` says what the paper leaves open.
+      settings: The config by dotted key. Its `note` says what the paper leaves open. Sets in its
+        `loss` and `method` hold values to tune over.
       part: The title of the sub-table that the cell is in.
       metric: The key of `summary.json` to show.
       percent: Whether that is a fraction, to be shown in percent.
       published: What the paper reports for these settings.
       tags: Words that select the cell, in place of its labels.
+      departures: The settings that `override` has changed, if they affect the result.
     """
 
     row: str
@@ -42,6 +51,7 @@ class Cell:
     percent: bool = True
     published: Published | None = None
     tags: tuple[str, ...] = ()
+    departures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def position(self) -> tuple[str, str, str]:
@@ -60,8 +70,13 @@ class Cell:
         """Returns the cell with other settings; without `published`, if they affect the result."""
         before = configs.flatten(configs.resolve(self.settings))
         after = configs.flatten(configs.resolve(before, overrides))
-        same = all(before[key] == after[key] for key in after.keys() - FREE_KEYS)
-        return dataclasses.replace(self, settings=after, published=self.published if same else None)
+        changes = {k: v for k, v in after.items() if v != before[k] and k not in FREE_KEYS}
+        return dataclasses.replace(
+            self,
+            settings=after,
+            published=None if changes else self.published,
+            departures={**self.departures, **changes},
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +89,10 @@ class SweepPlan:
       seeds: The number of runs to average in each cell.
       reports: Whether each run also draws its own page.
       figure: How its cells are drawn as `figure.pdf`, if it is a figure of a paper.
+      names: What a manuscript prints for the title and the labels, where that differs.
+      protocol: In a paper's table, the cells of the paper's own loss. A row that is added takes
+        their other settings.
+      copied: Cells that show their published figure, and are not trained.
     """
 
     title: str
@@ -81,11 +100,50 @@ class SweepPlan:
     seeds: int = 1
     reports: bool = False
     figure: Drawing | None = None
+    names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    protocol: tuple[Cell, ...] = ()
+    copied: tuple[Cell, ...] = ()
+
+    def printed(self, label: str) -> str:
+        """Returns a label as a manuscript prints it."""
+        return self.names.get(label, label)
 
     def override(self, overrides: configs.Settings) -> Self:
         """Returns the plan with these settings in every cell."""
         cells = tuple(cell.override(overrides) for cell in self.cells)
-        return dataclasses.replace(self, cells=cells)
+        protocol = tuple(cell.override(overrides) for cell in self.protocol)
+        return dataclasses.replace(self, cells=cells, protocol=protocol)
+
+    def add_rows(
+        self, losses: Sequence[str] = (), methods: Sequence[str] = (), *, reproduce: bool = False
+    ) -> Self:
+        """Returns a paper's table with these rows, trained as the paper trains its own loss.
+
+        Args:
+          losses: Each is an expression, or `NAME=EXPRESSION`. By default, the paper's own.
+          methods: Likewise. Each is combined with each loss.
+          reproduce: Whether to train the paper's rows too, and not only show their results. A
+            figure's always train, as it needs their runs.
+        """
+        models = {(cell.part, cell.column): cell for cell in reversed(self.protocol)}
+        places = dict.fromkeys((cell.part, cell.column) for cell in self.cells)
+        added, printed = [], dict(self.names)
+        for model in (models[place] for place in places if place in models):
+            own = _Choice(model.row, self.printed(model.row), model.settings["loss"])
+            for label, name, settings in _rows(losses, methods, own):
+                printed.setdefault(label, name)
+                settings = {**model.settings, **settings}
+                added.append(
+                    dataclasses.replace(
+                        model, row=label, settings=settings, published=None, tags=()
+                    )
+                )
+        if not added:
+            raise UserError("These cells have no protocol for a new row. Choose one of the tables.")
+        kept, copied = (self.cells, ()) if reproduce or self.figure else ((), self.cells)
+        return dataclasses.replace(
+            self, cells=(*kept, *added), copied=(*self.copied, *copied), names=printed
+        )
 
     def only(self, selections: Sequence[str]) -> Self:
         """Keeps the cells that have every word of some selection, such as `cifar10,vce`."""
@@ -103,20 +161,81 @@ class SweepPlan:
 
 
 def cross(
-    config: configs.Settings, losses: Sequence[str] = (), noises: Sequence[str] = ()
+    config: configs.Settings,
+    losses: Sequence[str] = (),
+    noises: Sequence[str] = (),
+    methods: Sequence[str] = (),
 ) -> SweepPlan:
-    """Returns a row per loss and a column per noise; without any, the config's own.
+    """Returns a row per loss and method, and a column per noise; without any, the config's own.
 
-    >>> [cell.row for cell in cross({}, losses=["mae()", "gce()"]).cells]
-    ['mae()', 'gce()']
+    Each is an expression, or `NAME=EXPRESSION`. A set in a loss or a method holds values to tune
+    over, and a set in a noise gives a column for each value.
+
+    >>> [cell.row for cell in cross({}, losses=["mae()", "Tuned=gce(q={0.3, 0.7})"]).cells]
+    ['mae()', 'Tuned']
     """
     base = configs.flatten(configs.resolve(config))
+    rows = _rows(losses, methods, *_choices([base["loss"]], names.of_losses))
+    noises = [each for noise in noises or [base["noise"]] for each in _each_noise(noise)]
+    columns = _choices(noises, names.of_noises)
     cells = (
-        Cell(loss, noise, {**base, "loss": loss, "noise": noise})
-        for loss in dict.fromkeys(losses or [base["loss"]])
-        for noise in dict.fromkeys(noises or [base["noise"]])
+        Cell(label, column.label, {**base, **settings, "noise": column.expression})
+        for label, _, settings in rows
+        for column in columns
     )
-    return SweepPlan(f"Sweep of {base['name']}", tuple(cells))
+    title = f"Sweep of {base['name']}"
+    data = PurePath(base["data.source"].partition("(")[0]).stem or base["name"]
+    printed = {label: name for label, name, _ in (*rows, *columns)}
+    return SweepPlan(title, tuple(cells), names={title: f"Results on {data}", **printed})
+
+
+class _Choice(NamedTuple):
+    """A loss, a method or a noise: its label, the name to print, and its setting."""
+
+    label: str
+    name: str
+    expression: str
+
+
+def _choices(
+    texts: Sequence[str], namer: Callable[[Iterable[str]], Mapping[str, str]]
+) -> list[_Choice]:
+    pairs = [_split_name(text) for text in dict.fromkeys(texts)]
+    printed = namer(expression for name, expression in pairs if not name)
+    return [_Choice(name or text, name or printed[text], text) for name, text in pairs]
+
+
+def _split_name(text: str) -> tuple[str, str]:
+    match = _NAMED.fullmatch(text)
+    return (match["name"].strip(), match["expression"].strip()) if match else ("", text)
+
+
+def _each_noise(text: str) -> list[str]:
+    name, expression = _split_name(text)
+    noises = expressions.alternatives(expression)
+    if name and len(noises) > 1:
+        raise UserError(f"{name!r} names several noises. Give a --noise for each, or no name.")
+    return [text] if name else noises
+
+
+def _rows(
+    losses: Sequence[str], methods: Sequence[str], default_loss: _Choice
+) -> list[tuple[str, str, dict[str, str]]]:
+    """Returns the label, the printed name and the settings of each loss with each method."""
+    rows = []
+    for loss in _choices(losses, names.of_losses) or [default_loss]:
+        if not methods:
+            rows.append((loss.label, loss.name, {"loss": loss.expression}))
+        for method in _choices(methods, names.of_losses):
+            is_named = method.label != method.expression
+            if is_named and not losses:
+                label, name = method.label, method.name
+            elif not is_named and method.expression.strip() in ("plain", "plain()"):
+                label, name = loss.label, loss.name
+            else:
+                label, name = f"{loss.label} + {method.label}", f"{loss.name} + {method.name}"
+            rows.append((label, name, {"loss": loss.expression, "method": method.expression}))
+    return rows
 
 
 def split_commas(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The runs behind a plan: one for each cell, grid setting and seed."""
+"""The runs behind a plan: one for each cell, setting to tune over and seed."""
 
 import dataclasses
 import hashlib
@@ -6,12 +6,14 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal
 
 from jaxnoise import config as configs
+from jaxnoise import expressions
 from jaxnoise.errors import UserError
 from jaxnoise.sweeps.plan import Cell, SweepPlan
+from jaxnoise.tasks import settings as task_settings
 from jaxnoise.training.folder import FREE_KEYS
 
 type Grid = Mapping[str, Sequence[Any]]
@@ -31,6 +33,12 @@ _COLUMN_KEYS = {
     "language.task",
     "language.response_field",
 }
+# These hardly change what an epoch costs.
+_VALUE_KEYS = {
+    *("seed", "epochs", "loss", "method", "noise", "patience"),
+    *("optimizer.learning_rate", "optimizer.l1", "optimizer.l2", "optimizer.momentum"),
+    *("name", "note", "report", "checkpoint_minutes"),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,13 +47,23 @@ class Run:
 
     Attributes:
       cell: Where its result goes.
-      grid_point: Its values of the grid keys that compete on validation labels.
+      candidate: Its values of the keys that its cell tunes, from the grid and from sets.
       settings: Its whole config, by dotted key.
+      stage: Where a paper's protocol holds no examples out, candidates compete in a `search` that
+        does. Only the winner's `final` runs, which follow the protocol, are then trained.
     """
 
     cell: Cell
-    grid_point: Mapping[str, Any]
+    candidate: Mapping[str, Any]
     settings: Mapping[str, Any]
+    stage: Literal["", "search", "final"] = ""
+
+    @property
+    def shape(self) -> Hashable:
+        """What runs have in common whose epochs take about the same time and memory."""
+        method = self.settings["method"].partition("(")[0].strip()
+        sizes = frozenset(item for item in self.settings.items() if item[0] not in _VALUE_KEYS)
+        return sizes, method, task_settings.is_auto(self.settings["loss"])
 
     @property
     def folder(self) -> str:
@@ -64,7 +82,8 @@ class Run:
         return f"{loss}_{noise}_seed{self.settings['seed']}_{digest[:10]}"
 
     def __str__(self) -> str:
-        labels = self.cell.label, describe(self.grid_point), f"seed {self.settings['seed']}"
+        seed = f"seed {self.settings['seed']}"
+        labels = self.cell.label, describe(self.candidate), self.stage, seed
         return ", ".join(filter(None, labels))
 
 
@@ -72,33 +91,38 @@ def expand(plan: SweepPlan, grid: Grid) -> list[Run]:
     """Returns the runs, cell by cell. Seeds count up from the config's."""
     if plan.seeds < 1:
         raise UserError(f"A sweep needs at least one seed, not {plan.seeds}.")
-    count = len(plan.cells) * plan.seeds * math.prod(len(values) for values in grid.values())
-    if count > MAX_RUNS:
-        raise UserError(f"That makes {count:,} runs. Keep a sweep within {MAX_RUNS:,}.")
+    _check_count(len(plan.cells) * plan.seeds * math.prod(len(values) for values in grid.values()))
 
     grid = {key: _checked_values(key, values) for key, values in grid.items()}
     columns = _product({key: grid[key] for key in grid if key in _COLUMN_KEYS})
     grid_points = _product({key: grid[key] for key in grid if key not in _COLUMN_KEYS})
     cells = [_in_column(cell, column) for cell in plan.cells for column in columns]
-    if len(grid_points) > 1:
-        cells = [_with_validation(cell) for cell in cells]
     if grid:
         cells = [dataclasses.replace(cell, published=None) for cell in cells]
     if "loss" in grid:
         cells = [dataclasses.replace(cell, row="best loss") for cell in cells]
     _check_positions(cells)
 
-    runs = []
-    for cell, point, offset in itertools.product(cells, grid_points, range(plan.seeds)):
-        seed = cell.settings["seed"] + offset
-        runs.append(Run(cell, point, {**cell.settings, **point, "seed": seed}))
-    return runs
+    candidates = []
+    count = 0
+    for cell in cells:
+        candidates.append([each for point in grid_points for each in _candidates(cell, point)])
+        _check_count(count := count + len(candidates[-1]) * plan.seeds)
+    if not plan.protocol and any(len(its_own) > 1 for its_own in candidates):
+        cells = [_with_validation(cell) for cell in cells]  # All rows train on the same examples.
+    return [
+        run
+        for cell, its_own in zip(cells, candidates, strict=True)
+        for run in _runs(cell, its_own, plan.seeds)
+    ]
 
 
 def check_overlap(plan: SweepPlan, overrides: Mapping[str, Any], grid: Grid) -> None:
-    """Refuses to replace the losses or noises that rows and columns are named after."""
-    for key, label in (("loss", "row"), ("noise", "column")):
+    """Refuses to replace the losses, methods or noises that rows and columns are named after."""
+    for key, label in (("loss", "row"), ("method", "row"), ("noise", "column")):
         planned = {cell.settings.get(key, configs.DEFAULTS[key]) for cell in plan.cells}
+        if key == "method" and len(planned) == 1:
+            continue
         labels = {getattr(cell, label) for cell in plan.cells}
         overridden = key in overrides and planned != {overrides[key]}
         # A grid renames the rows or columns, which would merge any that differ in something else.
@@ -106,13 +130,40 @@ def check_overlap(plan: SweepPlan, overrides: Mapping[str, Any], grid: Grid) -> 
         if overridden or merged:
             raise UserError(
                 f"The cells each have their {key}, which --grid and --config.{key} cannot replace. "
-                f"Use --config with a --{key} for each."
+                f"Give a --{key} for each."
             )
 
 
 def describe(settings: Mapping[str, Any]) -> str:
     """Returns settings as a table's notes show them: `epochs=5, optimizer.l2=0.1`."""
     return ", ".join(f"{key}={value}" for key, value in settings.items())
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_RUNS:
+        raise UserError(f"That makes {count:,} runs or more. Keep a sweep within {MAX_RUNS:,}.")
+
+
+def _candidates(cell: Cell, grid_point: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns the grid's point with each choice from the sets in the loss and the method."""
+    settings = {**cell.settings, **grid_point}
+    choices = {key: expressions.alternatives(settings[key]) for key in ("loss", "method")}
+    sets = {key: texts for key, texts in choices.items() if texts != [settings[key]]}
+    return [{**grid_point, **choice} for choice in _product(sets)]
+
+
+def _runs(cell: Cell, candidates: Sequence[Mapping[str, Any]], seeds: int) -> list[Run]:
+    stages: dict[Any, dict[str, Any]] = {"": {}}
+    if len(candidates) > 1 and not cell.settings["data.validation_share"]:
+        search = {"data.validation_share": VALIDATION_SHARE}
+        holds_out = cell.settings["select"] == "validation"
+        stages = {"": search} if holds_out else {"search": search, "final": {}}
+    runs = []
+    for stage, candidate, offset in itertools.product(stages, candidates, range(seeds)):
+        seed = cell.settings["seed"] + offset
+        settings = {**cell.settings, **stages[stage], **candidate, "seed": seed}
+        runs.append(Run(cell, candidate, settings, stage))
+    return runs
 
 
 def _check_positions(cells: Sequence[Cell]) -> None:

@@ -1,75 +1,45 @@
 """Trains the runs of a sweep in its folder, one after another in one process."""
 
-import contextlib
-import os
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from jaxnoise import files
 from jaxnoise import train as trainer
 from jaxnoise.errors import StaleRun, UserError, gist
+from jaxnoise.sweeps import selection
+from jaxnoise.sweeps.clock import Clock
+from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.sweeps.runs import Run
 from jaxnoise.training import fingerprint
-from jaxnoise.training.folder import FORMAT_VERSION, RunFolder
+from jaxnoise.training.folder import RunFolder
 from jaxnoise.training.progress import say
 
 type Loader = Callable[..., Any]
+type Shard = tuple[int, int]  # This machine's index, and the number of machines.
 
-_MARKER = "sweep.json"
-_ERROR = "error.txt"
 _DATA_KEYS = ("task", "data.", "language.", "noise")
-_OWN_FILES = ("results.csv", "table.md", "table.tex", "figure.pdf", "report.html")
 
 
-class SweepFolder:
-    """A run folder per run, and the tables of their results.
-
-    Any number of machines may share it, as long as each trains other runs.
-    """
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._files = RunFolder(path)
-        self.path = self._files.path
-        self.write, self.remove = self._files.write, self._files.remove
-        others = [name for name in ("config.json", *_OWN_FILES) if (self.path / name).exists()]
-        if others and not (self.path / _MARKER).exists():
-            raise UserError(
-                f"{self.path} holds a {others[0]} that no sweep wrote. Give another --workdir."
-            )
-
-    def run_folder(self, run: Run) -> RunFolder:
-        return RunFolder(self.path / run.folder)
-
-    def has_begun(self, run: Run) -> bool:
-        return (self.run_folder(run).path / "config.json").exists()
-
-    def error(self, run: Run) -> str:
-        """Returns why the run's last attempt failed, if it did."""
-        file = self.run_folder(run).path / _ERROR
-        return file.read_text().partition("\n")[0] if file.exists() else ""
-
-    def record_error(self, run: Run, cause: str, details: str) -> None:
-        first_line = " ".join(cause.split())
-        self.run_folder(run).write(_ERROR, f"{first_line}\n{details}")
-
-    def forget_error(self, run: Run) -> None:
-        self.run_folder(run).remove(_ERROR)
-
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
-        """Makes machines take turns, so that the last to write has seen the others' runs."""
-        with files.lock(self.path, wait=True):
-            self._files.write_json(_MARKER, {"format_version": FORMAT_VERSION})
-            yield
-
-
-def shard(runs: Sequence[Run], index: int, count: int) -> list[Run]:
-    """Returns the distinct runs that machine `index` of `count` trains."""
+def share(runs: Sequence[Run], folder: SweepFolder, shard: Shard) -> list[selection.Result]:
+    """Returns the distinct runs that are this machine's to train, with the final ones last."""
+    index, count = shard
     if not 0 <= index < count:
         raise UserError(f"There is no shard {index}/{count}. Of N shards, I goes from 0 to N-1.")
-    distinct = {run.folder: run for run in runs}
-    return list(distinct.values())[index::count]
+    results = selection.read(runs, folder)
+    first = {r.run.folder: r for r in results if r.run.stage != "final"}
+    # A final run's machine depends on its cell and seed alone, because the winner may change.
+    slots = dict.fromkeys(_slot(run) for run in runs if run.stage == "final")
+    own_slots = set(list(slots)[index::count])
+    finals = {
+        r.run.folder: r for r in results if r.run.stage == "final" and _slot(r.run) in own_slots
+    }
+    own = list(first.values())[index::count]
+    return own + [result for name, result in finals.items() if name not in first]
+
+
+def _slot(run: Run) -> Hashable:
+    """Cells with the same settings share their runs, so they share a slot."""
+    return frozenset(run.cell.settings.items()), run.settings["seed"]
 
 
 def refuse_stale(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
@@ -78,7 +48,7 @@ def refuse_stale(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None
     Runs that read the same inputs and began with the same fingerprint need one check among them.
     """
     alike: dict[Hashable, list[Run]] = {}
-    for run in filter(folder.has_begun, shard(runs, 0, 1)):
+    for run in filter(folder.has_begun, {run.folder: run for run in runs}.values()):
         alike.setdefault(_inputs(run, folder.run_folder(run)), []).append(run)
     stale: dict[str, list[str]] = {}
     for group in alike.values():
@@ -112,11 +82,7 @@ def check(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
     """
     tried: set[tuple[str, str, Any]] = set()
     for run in runs:
-        values = {
-            (run.settings["data.source"], key, value)
-            for key, value in run.settings.items()
-            if key not in ("seed", "name", "note")
-        }
+        values = setting_values(run)
         if values <= tried:
             continue
         try:
@@ -128,20 +94,44 @@ def check(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
         tried |= values
 
 
-def train(runs: Sequence[Run], folder: SweepFolder, load: Loader) -> None:
+def setting_values(run: Run) -> set[tuple[str, str, Any]]:
+    """Returns what building the run puts to the test: each setting's value, on its data set."""
+    data = f"{run.settings['data.source']} {run.settings['language.task']}"
+    untested = ("seed", "name", "note")
+    return {(data, key, value) for key, value in run.settings.items() if key not in untested}
+
+
+def train(runs: Sequence[Run], folder: SweepFolder, load: Loader, shard: Shard) -> None:
     """Trains the unfinished runs. A failure is recorded; only an interruption stops the rest."""
-    waiting = [run for run in runs if folder.run_folder(run).summary() is None]
-    if len(waiting) < len(runs):
-        say(f"Skipping {len(runs) - len(waiting)} of {len(runs)} runs, which have finished.")
-    for number, run in enumerate(waiting, 1):
-        say(f"\nRun {number} of {len(waiting)}: {run}")
-        folder.forget_error(run)
-        try:
-            trainer.train(run.settings, folder.run_folder(run).path, load=load)
-        except Exception as error:
-            if isinstance(error, UserError):
-                cause, details = str(error), ""
-            else:
-                cause, details = f"{type(error).__name__}: {error}", traceback.format_exc()
-            folder.record_error(run, cause, details)
-            say(f"This run failed: {cause}")
+    own = share(runs, folder, shard)
+    waiting = [result.run for result in own if not result.summary]
+    check([result.run for result in own], folder, load)
+    if len(waiting) < len(own):
+        say(f"Skipping {len(own) - len(waiting)} of {len(own)} runs, which have finished.")
+    clock = Clock(waiting)
+    first = [run for run in waiting if run.stage != "final"]
+    for number, run in enumerate(first, 1):
+        say(f"\nRun {number} of {len(waiting)}: {run}. {clock.left()}".rstrip())
+        _train_one(run, folder, load, clock)
+
+    finals = [r for r in share(runs, folder, shard) if r.run.stage == "final" and not r.summary]
+    ready = [result.run for result in finals if not result.waits]
+    for number, run in enumerate(ready, len(first) + 1):
+        say(f"\nRun {number} of {len(first) + len(ready)}: {run}. {clock.left()}".rstrip())
+        _train_one(run, folder, load, clock)
+    if len(ready) < len(finals):
+        say("Some final runs wait for other shards' searches. Repeat this command after those.")
+
+
+def _train_one(run: Run, folder: SweepFolder, load: Loader, clock: Clock) -> None:
+    folder.forget_error(run)
+    try:
+        trainer.train(run.settings, folder.run_folder(run).path, load=load)
+    except Exception as error:
+        if isinstance(error, UserError):
+            cause, details = str(error), ""
+        else:
+            cause, details = f"{type(error).__name__}: {error}", traceback.format_exc()
+        folder.record_error(run, cause, details)
+        say(f"This run failed: {cause}")
+    clock.run_ended(run, finished=not folder.error(run))

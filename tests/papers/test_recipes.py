@@ -6,6 +6,7 @@ from jaxnoise import config, papers
 from jaxnoise.data.corruption import apply_noise
 from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import UserError
+from jaxnoise.expressions import alternatives
 from jaxnoise.papers import additive
 from jaxnoise.papers.variation_bounded import recipes, tables
 from jaxnoise.sweeps import runs
@@ -23,7 +24,10 @@ def test_every_combination_resolves_and_builds_a_loss():
         for noise in recipes.NOISES[data]
     }
     expressions |= {
-        cell.settings["loss"] for plan in IMAGE_TABLES.values() for cell in plan().cells
+        loss
+        for plan in IMAGE_TABLES.values()
+        for cell in plan().cells
+        for loss in alternatives(cell.settings["loss"])
     }
     for expression in expressions:
         assert callable(build_loss(expression, np.ones(10)))
@@ -32,7 +36,8 @@ def test_every_combination_resolves_and_builds_a_loss():
 @pytest.mark.parametrize("name", papers.TABLES)
 def test_every_cell_of_a_table_resolves_and_has_its_own_place(name):
     plan = papers.table(name)
-    assert len(runs.expand(plan, {})) == len(plan.cells) * plan.seeds
+    places = {(run.cell.position, run.settings["seed"]) for run in runs.expand(plan, {})}
+    assert len(places) == len(plan.cells) * plan.seeds
     assert len({cell.label for cell in plan.cells}) == len(plan.cells) > 0
 
 
@@ -136,7 +141,7 @@ def test_tables_that_share_a_run_agree_on_its_figure():
     figures = {}
     for plan in IMAGE_TABLES.values():
         for run in runs.expand(plan(), {}):
-            if run.cell.published:
+            if run.cell.published and not run.candidate:
                 figures.setdefault((run.folder, run.cell.metric), []).append(run.cell.published)
     assert sum(len(found) > 1 for found in figures.values()) > 50
     assert all(len(set(found)) == 1 for found in figures.values())

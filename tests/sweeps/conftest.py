@@ -27,13 +27,14 @@ def fake_training(monkeypatch):
     def install(outcome=lambda settings: {"test_accuracy": 0.5}):
         trained = []
 
-        def train(settings, workdir, load):
+        def train(settings, workdir, **options):
             trained.append(settings)
             RunFolder(workdir).write_json("summary.json", outcome(settings))
 
         monkeypatch.setattr(run, "train", train)
         monkeypatch.setattr(run, "check", lambda *args, **kwargs: None)
         monkeypatch.setattr("jaxnoise.reports.sweep_page", lambda *args, **kwargs: "")
+        monkeypatch.setattr("jaxnoise.sweeps.results.manuscript_figure", lambda *args: None)
         return trained
 
     return install

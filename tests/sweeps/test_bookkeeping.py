@@ -231,7 +231,7 @@ def test_users_text_stays_text(fake_training, tmp_path):
     assert read_csv(tmp_path)[0]["loss"] == f"'{loss}"
     assert (tmp_path / row["run"]).resolve().parent == tmp_path.resolve()
     assert r"a\|b', '\\x\<i\>50%\_\&') |" in (tmp_path / "table.md").read_text(encoding="utf-8")
-    escaped = r"a\textbar{}b', '\textbackslash{}x\textless{}i\textgreater{}50\%\_\&') &"
+    escaped = r"a$|$b', '$\backslash$x$<$i$>$50\%\_\&') &"
     assert escaped in (tmp_path / "table.tex").read_text()
 
 
@@ -250,7 +250,7 @@ def test_a_folder_with_other_work_is_left_alone(fake_training, tmp_path, name):
         ("", "--config --table is required"),
         ("--config=", "No config"),
         ("--table=table1", "Use one of: variation_bounded/table1"),
-        ("--table=additive/table1 --loss=mae", "Narrow it with --only"),
+        ("--table=additive/table1 --noise=none", "Narrow it with --only"),
         ("--table=additive/table1 --only=cifar100", "Combine: mnist, ce"),
         ("--table=additive/table1 --config.loss=mae", "cannot replace"),
         ("--table=variation_bounded/table7 --grid=noise=none()", "cannot replace"),

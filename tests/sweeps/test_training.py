@@ -32,6 +32,7 @@ def compilations():
 @pytest.fixture
 def no_page(monkeypatch):
     monkeypatch.setattr("jaxnoise.reports.sweep_page", lambda *args, **kwargs: "")
+    monkeypatch.setattr("jaxnoise.sweeps.results.manuscript_figure", lambda *args: None)
 
 
 @pytest.mark.usefixtures("no_page")

@@ -9,7 +9,7 @@ symmetric 0.6 and GCE at symmetric 0.2. None of these gaps is filled by guessing
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from jaxnoise.papers import transcript
@@ -17,6 +17,7 @@ from jaxnoise.papers.transcript import read_table
 from jaxnoise.papers.variation_bounded.gradients import AccuracyAndGradients
 from jaxnoise.papers.variation_bounded.recipes import BASELINES, NOISES, bounded_loss, recipe
 from jaxnoise.reports.figures import Embeddings
+from jaxnoise.sweeps import names
 from jaxnoise.sweeps.plan import Cell, Published, SweepPlan
 
 _CIFAR10 = read_table("""
@@ -151,6 +152,8 @@ _SEEDS = 3
 _CIFAR = {"cifar10": ("CIFAR-10", _CIFAR10), "cifar100": ("CIFAR-100", _CIFAR100)}
 _PROPOSED = {"cifar10": ("vce", "vel", "vmse"), "cifar100": ("nce+vce", "nce+vel", "nce+vmse")}
 _SOME_BASELINES = ("ce", "gce", "sce", "nce+rce", "nce+agce", "nce+nnce")
+# By data set, the loss whose training settings a user's row takes.
+_PROTOCOL = {"cifar10": "vce", "cifar100": "nce+vce", "webvision": "vce", "clothing1m": "vce"}
 
 
 def table1() -> SweepPlan:
@@ -164,7 +167,9 @@ def table2() -> SweepPlan:
 
 
 def table3() -> SweepPlan:
-    return _plan("Table 3: CIFAR-10N and CIFAR-100N", _cifar_cells(_SOME_BASELINES, ["human"]))
+    cells = _cifar_cells(_SOME_BASELINES, ["human"])
+    printed = {"CIFAR-10": "CIFAR-10N", "CIFAR-100": "CIFAR-100N"}
+    return _plan("Table 3: human label noise", cells, printed=printed)
 
 
 def table4() -> SweepPlan:
@@ -189,6 +194,18 @@ def table5() -> SweepPlan:
     return _plan("Table 5: WebVision, ILSVRC12 and Clothing1M", cells, seeds=1)
 
 
+def table6() -> SweepPlan:
+    """The search behind the paper's parameters: it fixes α = 5 and β = 1, and tunes a."""
+    values = ", ".join(dict.fromkeys(a for a, _ in _TABLE8))
+    note = transcript.note("the values of a, which are Table 8's, and the held-out tenth")
+    changes = {"loss": f"5*nce()+vce(a={{{values}}})", "note": note}
+    cells = []
+    for noise in dict.fromkeys(noise for _, noise in _TABLE8):
+        cell = _cell("cifar100", "nce+vce", noise)
+        cells.append(_variant(cell, cell.row, cell.published, changes))
+    return _plan("Table 6: the search for NCE+VCE's a", cells)
+
+
 def table7() -> SweepPlan:
     cells = []
     for (row, epochs), figure in _TABLE7.items():
@@ -201,7 +218,8 @@ def table7() -> SweepPlan:
         cells.append(
             dataclasses.replace(cell, column=f"{epochs} epochs", tags=(*cell.tags, epochs))
         )
-    return _plan("Table 7: longer training at 80% symmetric noise", cells)
+    printed = {row: names.in_full(row) for row, _ in _TABLE7}
+    return _plan("Table 7: longer training at 80% symmetric noise", cells, printed=printed)
 
 
 def table8() -> SweepPlan:
@@ -210,7 +228,8 @@ def table8() -> SweepPlan:
     for (a, noise), figure in _TABLE8.items():
         loss = bounded_loss("vce", 5, 1, float(a))
         cells.append(_variant(_cell("cifar100", "nce+vce", noise), loss, figure, {"loss": loss}))
-    return _plan("Table 8: NCE+VCE across a", cells)
+    printed = {bounded_loss("vce", 5, 1, float(a)): f"NCE+VCE (5, 1, a = {a})" for a, _ in _TABLE8}
+    return _plan("Table 8: NCE+VCE across a", cells, printed=printed)
 
 
 def figure1() -> SweepPlan:
@@ -270,11 +289,23 @@ def _cifar_cells(methods: Sequence[str], kinds: Sequence[str], proposed: bool = 
     return cells
 
 
-def _plan(title: str, cells: Sequence[Cell], seeds: int = _SEEDS) -> SweepPlan:
-    return SweepPlan(f"Variation-bounded losses, {title}", tuple(cells), seeds)
+def _plan(
+    title: str,
+    cells: Sequence[Cell],
+    seeds: int = _SEEDS,
+    printed: Mapping[str, str] | None = None,
+) -> SweepPlan:
+    noises = {noise: names.of_word(noise) for data in _CIFAR for noise in NOISES[data]}
+    return SweepPlan(
+        f"Variation-bounded losses, {title}",
+        tuple(cells),
+        seeds,
+        names={**noises, **(printed or {})},
+        protocol=tuple(cell for cell in cells if cell.tags[:2] in _PROTOCOL.items()),
+    )
 
 
 TABLES = {
     f"variation_bounded/{plan.__name__}": plan
-    for plan in (table1, table2, table3, table4, table5, table7, table8, figure1, figure2)
+    for plan in (table1, table2, table3, table4, table5, table6, table7, table8, figure1, figure2)
 }
