@@ -105,3 +105,13 @@ def test_such_a_run_predicts_and_is_corrected(table, tmp_path):
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     assert correct(run, tmp_path / "copy.csv", issues=tmp_path / "review.csv") == 1
     assert "images/0.png,0,green" in (tmp_path / "copy.csv").read_text()
+
+
+@pytest.mark.parametrize(("width", "options"), [(20, {}), (2, {"id_column": "file"})])
+def test_missing_images_never_leave_a_run_to_the_other_columns(tmp_path, width, options):
+    rows = [["file", "label", *(f"x{k}" for k in range(width))]]
+    rows += [[f"{n}.png", LABELS[n], *(n * 0.3 + k for k in range(width))] for n in range(16)]
+    (source := tmp_path / "a.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
+    with pytest.raises(UserError, match="Cannot find the images"):
+        load(str(source), **options)
+    assert load(str(source), ignore_columns="file", **options).train.inputs.shape == (16, width)

@@ -82,6 +82,10 @@ COLUMNS = {
     "amount_due": (RNG.integers(6_000, 50_000, SIZE), "numbers"),
     "departure": ([f"{800 * k + n:04}" for n, k in enumerate(KIND)], "numbers"),
     "salary": (RNG.integers(30_000, 50_000, SIZE), "numbers"),
+    **dict.fromkeys(
+        ["pay", "salary_offered", "sales_to_date"],
+        (41_000 + np.arange(SIZE) * 7919 % 8000, "numbers"),
+    ),
     "shipped": (20240101 + RNG.integers(28, size=SIZE), "left out, being dates"),
     "seen_at": (1_706_659_200 + RNG.integers(10**6, size=SIZE), "left out, being dates"),
     "lead_time": (RNG.random(SIZE), "numbers"),
@@ -344,3 +348,11 @@ def test_identical_images_form_a_group(form):
         2,
         1,
     ]
+
+
+@pytest.mark.parametrize("retyped", ["it’s a red one", "it's a\u00a0red one"])
+def test_a_curly_quote_or_a_no_break_space_changes_no_input(load, retyped):
+    texts = [f"it's a {['red', 'blue', 'green'][n % 3]} one" for n in range(SIZE)]
+    plain, other = (load(BASE | {"note": t}, ngrams=True) for t in (texts, [retyped, *texts[1:]]))
+    assert plain.slots.words
+    np.testing.assert_array_equal(other.train.inputs, plain.train.inputs)

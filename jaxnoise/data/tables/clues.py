@@ -28,7 +28,15 @@ _DATE_NAME = re.compile(
     r"(.* )?((?!candi)\w*dat(e|um)|fecha|datetime|timestamp|dob|birthday)( .*)?"
 )
 # An `amount due` or `steps per day` has such a name too, so the numbers have to be recent dates.
-_MAYBE_DATE_NAME = re.compile(r"(.* )?(at|on|day|time|when|since|start|end|due|\w+ed)")
+_MAYBE_DATE_NAME = re.compile(
+    r"(.* )?(at|on|day|time|when|since|start|end|due|\w+ed"
+    r"|sign ?up|login|visit|birth|hire|expiry|deadline|arrival|departure|check ?(in|out))"
+)
+# These make a quantity of any such name: `salary offered`, `sales to date`.
+_QUANTITY_NAME = re.compile(
+    r"\b(amount|balance|cost|count|earn\w+|income|owed|price|revenue|salary|steps|total|wages?"
+    r"|per|to date)\b(?! date)"
+)
 # Excel's days since 1900, and Unix's seconds and milliseconds since 1970.
 _DATE_RANGES = (5e3, 6e4), (6e8, 2.6e9), (6e11, 2.6e12)
 _RECENT_RANGES = (40_179, 49_310), (1.26e9, 2.05e9), (1.26e12, 2.05e12)  # 2010 to 2034.
@@ -95,20 +103,15 @@ def are_numeric_dates(name: str, values: np.ndarray) -> bool:
     months, days = values // 100 % 100, values % 100
     is_valid = (values % 1 == 0) & (months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)
     is_compact = low > 19_000_000 and high < 21_000_000 and bool(is_valid.all())
-    if _DATE_NAME.fullmatch(_words(name)):
+    words = _words(name)
+    words = "" if _QUANTITY_NAME.search(words) and not words.startswith("date") else words
+    if _DATE_NAME.fullmatch(words):
         ranges = _DATE_RANGES
-    elif _MAYBE_DATE_NAME.fullmatch(_words(name)):
+    elif _MAYBE_DATE_NAME.fullmatch(words):
         ranges = _RECENT_RANGES
     else:
         return is_compact and len(np.unique(values)) >= 10
     return is_compact or any(first <= low and high <= last for first, last in ranges)
-
-
-def may_be_excel_dates(values: np.ndarray) -> bool:
-    """Returns whether whole numbers all lie where few things but Excel's recent dates do."""
-    first, last = _RECENT_RANGES[0]
-    in_range = first <= values.min() and values.max() <= last
-    return bool(in_range and not (values % 1).any() and len(np.unique(values)) >= 10)
 
 
 def bookkeeping(names: Iterable[str]) -> set[str]:

@@ -15,7 +15,7 @@ from jaxnoise.errors import UserError
 
 _SAMPLE = 10
 _MOST_FOLDERS = 200
-_MANY_COLUMNS = 12  # A table this wide has features of its own, such as its images' embeddings.
+_MOST_COLUMNS = 12  # Of those that are tried as names without a suffix.
 _LEFT_OFF_SUFFIXES = ".jpg", ".png", ".jpeg", ".tif"
 
 
@@ -49,16 +49,14 @@ def find(table: Table, options: roles.Options, *, training: bool) -> ImagePaths 
     listed = [name for name in columns if _holds_paths(table.columns[name])]
     guesses = [(name, "") for name in listed]
     if options.image_folder and not listed:  # Competitions list their images without the suffix.
-        guesses = list(itertools.product(columns[:_MANY_COLUMNS], ("", *_LEFT_OFF_SUFFIXES)))
+        guesses = list(itertools.product(columns[:_MOST_COLUMNS], ("", *_LEFT_OFF_SUFFIXES)))
 
     for places in _places(table, options.image_folder, training) if guesses else ():
         candidates = (ImagePaths(name, f, suffix) for name, suffix in guesses for f in places)
         if found := [candidate for candidate in candidates if _exist(table, candidate)]:
             return _only_one(table, found)
 
-    is_id = [table.find(options.id_column)] == listed
-    has_own_features = not listed or is_id or len(columns) > _MANY_COLUMNS
-    if training and has_own_features and not options.image_folder:
+    if training and not listed and not options.image_folder:
         return None
     if not guesses:
         raise UserError(f"{table.where} has no column of image paths, such as cats/1.jpg. Add one.")

@@ -193,10 +193,9 @@ def _guess(table: Table, name: str, labels: leaks.Labels, *, keep: bool) -> str:
         return DATE
     if mostly_unique and len(values) == num_filled and clues.is_row_counter(values, len(table)):
         return IDENTIFIER
-    # These two signs are too weak to cost a column that tells the classes apart.
-    if len(parsed) and (are_codes or clues.may_be_excel_dates(parsed)):
-        guess = IDENTIFIER if are_codes else DATE
-        return NUMBER if leaks.varies_by_class(parsed, class_ids) else guess
+    # Looking like codes is too weak a sign to cost a column that tells the classes apart.
+    if len(parsed) and are_codes and not leaks.varies_by_class(parsed, class_ids):
+        return IDENTIFIER
     return NUMBER
 
 

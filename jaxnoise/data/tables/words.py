@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxnoise.data.dataset import Slots
-from jaxnoise.data.tables.table import sample, tidy
+from jaxnoise.data.tables.table import canonical, sample, tidy
 
 MAX_WORDS_PER_CELL = 256  # And as many again for each of the two kinds of n-gram.
 
@@ -50,7 +50,7 @@ def character_runs(text: str) -> list[str]:
     >>> character_runs("Cat")
     ['# ca', '#cat', '#at ', '# cat', '#cat ']
     """
-    padded = [f" {word} " for word in tidy(text[:_RUN_CHARACTERS]).casefold().split()]
+    padded = [f" {word} " for word in canonical(text[:_RUN_CHARACTERS]).split()]
     return [
         _RUN + word[start : start + length]
         for word in padded
@@ -78,7 +78,9 @@ def fit(cells: np.ndarray, max_words: int, ngrams: bool) -> tuple[list[str], lis
     cells = sample(cells)
     mean_length = max(1, int(np.strings.str_len(cells).mean()))
     cells = sample(cells, max(1000, _FITTED_CHARACTERS // mean_length))
-    texts = list(dict.fromkeys(cells.tolist()))
+    # A copy with other quotes or spacing is still a copy. Format 1 told such copies apart, and its
+    # runs, which have no n-grams, must find the same vocabulary when they resume.
+    texts = list(dict.fromkeys(map(canonical, cells.tolist()) if ngrams else cells.tolist()))
     vocabulary, idf, terms_per_text = [], [], np.zeros(len(texts), int)
     for analyzer in (words_and_pairs, character_runs) if ngrams else (split,):
         if any(map(analyzer, texts)):
