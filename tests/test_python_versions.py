@@ -1,7 +1,9 @@
 """What differs between the Pythons that jaxnoise runs on."""
 
 import ast
+import os
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -86,3 +88,19 @@ def test_streaming_says_in_one_line_that_it_takes_python_3_14(monkeypatch):
 def test_the_source_keeps_to_the_syntax_of_gpu_images():
     files = list(Path(jaxnoise.__file__).parent.rglob("*.py"))
     assert [ast.parse(file.read_text(), file, feature_version=(3, 12)) for file in files]
+
+
+def test_threads_follow_the_cores_that_the_process_may_use(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 3, raising=False)
+    assert pictures._cores() == 3
+    monkeypatch.delattr(os, "process_cpu_count")  # As on Python 3.12.
+    assert pictures._cores() == 64
+
+
+@pytest.mark.parametrize("extra", ["cuda", "tpu"])
+def test_an_accelerators_extra_keeps_the_bound_on_jax(extra):
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    (plain,) = (line for line in project["dependencies"] if line.startswith("jax>"))
+    (line,) = project["optional-dependencies"][extra]
+    assert line.startswith(f"jax[{extra}") and "jax" + line.partition("]")[2] == plain

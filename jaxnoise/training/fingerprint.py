@@ -44,7 +44,7 @@ _CAUSES = {
 }
 _MODEL_FILES = (
     *("config.json", "generation_config.json", "preprocessor_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
     *("1_Pooling/config.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
 )
 _SAMPLED_PICTURES = 64
@@ -65,7 +65,8 @@ def of_run(task: Task, settings: Mapping[str, Any], models: Mapping[str, Path]) 
     if frozen:
         parts["frozen"] = str(checkpoints.checksum(frozen))
     for source, folder in models.items():
-        versions = tuple((file.name, _version(file)) for file in sorted(folder.iterdir()))
+        digested = [*sorted(folder.glob("*.safetensors")), *map(folder.joinpath, _MODEL_FILES)]
+        versions = tuple((file, _version(file)) for file in digested)
         parts[f"model:{source}"] = _model_digest(folder, versions)
     for key, value in settings.items():
         if not isinstance(value, str):

@@ -18,6 +18,7 @@ from jaxnoise.correct import correct
 from jaxnoise.data import records, sources, tables
 from jaxnoise.data.tables import table
 from jaxnoise.errors import UserError
+from jaxnoise.train import train
 from tests.tables.audited import audited
 
 HEADER = ["id", "price", "count", "paid", "day", "town", "comment", "label"]
@@ -187,3 +188,23 @@ def test_a_corrected_parquet_file_keeps_its_types_and_compression(tmp_path):
     assert (
         parquet.read_metadata(tmp_path / "b.parquet").row_group(0).column(0).compression == "ZSTD"
     )
+
+
+@pytest.mark.slow
+def test_every_format_gives_the_same_label_issues_and_hides_ignored_columns(tmp_path, capsys):
+    rows = [[*row, f"secret{n}@example.org"] for n, row in enumerate(ROWS)]
+    settings = {"data.ignore_columns": "mail", "model.name": "auto", "loss": "vce(a=4)"}
+    for suffix in ("csv", "xlsx", "parquet"):
+        source = save(tmp_path / f"a.{suffix}", [*HEADER, "mail"], rows)
+        quick = {"batch_size": 8, "epochs": 2, "report": suffix == "csv"}
+        train({**settings, **quick, "data.source": source}, tmp_path / suffix)
+    first, *others = (file.read_text() for file in tmp_path.glob("*/label_issues.csv"))
+    assert others == [first, first] and first.count("\n") == len(ROWS) + 1
+
+    printed = capsys.readouterr().out
+    assert "epoch 2  excess_loss " in printed and "train_loss" not in printed
+    assert "Oslo" in (tmp_path / "csv/report.html").read_text()
+    for file in filter(lambda path: path.is_file(), tmp_path.glob("*/**/*")):
+        contents = [file.read_bytes(), *(parts(file).values() if file.suffix == ".npz" else ())]
+        # NumPy keeps text in four bytes a character.
+        assert not any(b"secret" in content.replace(b"\0", b"") for content in contents), file

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from flax import nnx
 from PIL import Image
 
 from jaxnoise import config, mesh
@@ -137,6 +138,19 @@ def test_a_language_runs_held_out_data_and_model_count(changed, begin, tmp_path)
     cause = "its data" if changed in ("test", "validation") else "pretrained model"
     with pytest.raises(StaleRun, match=cause):
         check()
+
+
+@pytest.mark.parametrize(
+    "name", ["1_Pooling/config.json", "sentence_bert_config.json", "special_tokens_map.json"]
+)
+def test_an_edit_to_a_models_lesser_files_counts_within_one_process(name, tmp_path):
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "model.safetensors").touch()
+    task, found = types.SimpleNamespace(fingerprint={}, model=nnx.Module(), trainable=...), []
+    for content in ("{}", '{"pooling_mode_cls_token": true}'):
+        (tmp_path / name).write_text(content)
+        found.append(fingerprint.of_run(task, {}, {"encoder": tmp_path}))
+    assert fingerprint.changes(*found) == ["the files of the pretrained model encoder"]
 
 
 def test_a_model_that_a_cached_loader_used_counts_for_every_run(tmp_path):
