@@ -1,8 +1,10 @@
 """Trains one model. The same command resumes it. Override any setting with --config.KEY=VALUE."""
 
+import contextlib
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +13,8 @@ from ml_collections import ConfigDict
 
 from jaxnoise import command, mesh, reports, runtime
 from jaxnoise import config as configs
-from jaxnoise.data import sources
+from jaxnoise.data import pictures, sources
+from jaxnoise.data.decoding import UnreadableImage
 from jaxnoise.data.tables import Preprocessing
 from jaxnoise.errors import UserError, gist
 from jaxnoise.models import hub
@@ -56,7 +59,7 @@ def train(
     config = configs.resolve(settings)
     folder = RunFolder(workdir or Path("runs", config.name))
     folder.check(config)
-    with jax.set_mesh(mesh.create(devices)):
+    with jax.set_mesh(mesh.create(devices)), _naming_all_broken_images():
         say(f"Running on {mesh.describe()}.")
         task, introduction, inputs = _build(config, load, folder)
         with folder.claim(config, inputs):
@@ -85,6 +88,23 @@ def check(
     folder.check(config)
     with jax.set_mesh(mesh.create()):
         folder.check(config, _build(config, load, folder)[2])
+
+
+@contextlib.contextmanager
+def _naming_all_broken_images() -> Iterator[None]:
+    """The largest sets are not decoded in advance, so the first broken image starts the search."""
+    try:
+        yield
+    except UnreadableImage as first:
+        if not first.among:
+            raise
+        # Said now, and by any process: the others may end this one before it is done.
+        print(f"Cannot read the image {first.problem}. Looking for others.", file=sys.stderr)
+        try:
+            pictures.check(first.among)
+        except UserError as error:
+            raise UserError(f"{error}\nThen train in a new --workdir.") from error
+        raise
 
 
 def _loader_for(folder: RunFolder, load: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,8 @@
 """From an image file's bytes to a picture with 8 bits a channel."""
 
 import io
+import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ SUFFIXES = (
 _FORMATS = "JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP"
 _DEEP_COLOUR = "RGB;16", "RGBA;16", "RGBX;16"
 _BITS_PER_SAMPLE, _PLANAR_CONFIGURATION = 258, 284  # TIFF tags.
+_DAMAGE = OSError, ValueError, SyntaxError, IndexError, struct.error, Image.DecompressionBombError
 _DEPTHS = 8, 10, 12, 14, 16
 
 # 16-bit pixels stay an array until it is known how many of the bits the data set uses.
@@ -25,6 +28,8 @@ type Decoded = Image.Image | np.ndarray
 
 class UnreadableImage(UserError):
     """An image that cannot be used. `problem` is its name and the cause."""
+
+    among: tuple[Any, ...] = ()  # The `LazyPictures` of its data set, which may hold more such.
 
     def __init__(self, name: str, cause: object) -> None:
         self.problem = f"{name}: {cause}"
@@ -45,10 +50,16 @@ def is_image(file: epath.Path) -> bool:
     return True
 
 
-def decode(content: bytes, name: str) -> Decoded:
-    """Returns an encoded image, upright. `name` is for the error message."""
+def decode(content: bytes, name: str, on_stack: Callable[[], object] = lambda: None) -> Decoded:
+    """Returns an encoded image, upright.
+
+    `name` is for the error message. Of several frames it returns the first, and calls `on_stack`.
+    """
     try:
         image = Image.open(io.BytesIO(content))
+        # A camera's JPEG may carry a preview as its second frame.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            on_stack()
         is_deep_colour = any(_layout(tile).startswith(_DEEP_COLOUR) for tile in image.tile)
         tags = getattr(image, "tag_v2", {})
         is_planar = tags.get(_PLANAR_CONFIGURATION) == 2
@@ -57,7 +68,7 @@ def decode(content: bytes, name: str) -> Decoded:
             return np.asarray(image).astype(np.uint16) << 8 | _low_bytes(content)
     except Image.UnidentifiedImageError as error:
         raise UnreadableImage(name, "not a known image format") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except _DAMAGE as error:
         raise UnreadableImage(name, error) from error
     # Of any other 16-bit colour TIFF, Pillow can only give the high bytes.
     is_cut = image.mode.startswith("RGB") and 16 in tags.get(_BITS_PER_SAMPLE, ())

@@ -7,16 +7,16 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from etils import epath
 from PIL import Image
 
 from jaxnoise.data import decoding
-from jaxnoise.data.dataset import DEFAULT_SIDE, Pictures
+from jaxnoise.data.dataset import DEFAULT_SIDE, LeftOut, Pictures
 from jaxnoise.data.decoding import Decoded, UnreadableImage
-from jaxnoise.errors import UserError, require_python_3_14
+from jaxnoise.errors import UserError, gist, require_python_3_14
 
 # A data set whose decoded images take more than this streams from disk.
 MEMORY_LIMIT = 2 * 2**30
@@ -32,25 +32,51 @@ _MOST_NAMED = 1000
 type Shape = tuple[int, ...]
 
 
+class Resizing(NamedTuple):
+    """The central `share` of a picture's short side becomes `side` pixels, by Pillow's `filter`."""
+
+    side: int
+    share: float
+    filter: int
+
+    def __call__(self, image: Image.Image) -> Image.Image:
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+        kept = min(image.size) * self.share
+        left, top = (image.width - kept) / 2, (image.height - kept) / 2
+        box = left, top, image.width - left, image.height - top
+        return image.resize((self.side, self.side), self.filter, box)
+
+
 @dataclasses.dataclass(frozen=True)
 class LazyPictures:
     """`Pictures` given by a key for each row and a function that opens one.
 
-    `stamp` gives, from a key and without decoding, numbers that change when the picture does.
+    `stamp` gives, from a key, numbers that change when the picture does.
     `bits` is how many bits its 16-bit images use; with 0, each has its own figure.
+    `resizing` is applied to each picture as it is read.
+    `among` is all the splits of its data set, in which to look for others once one is broken.
+    `stacks` collects the files that were found to hold more than one frame.
     """
 
     open: Callable[[Any], Decoded]
     keys: np.ndarray
-    stamp: Callable[[Any], Any] | None = None
+    stamp: Callable[[Any], Any]
     bits: int = 0
+    resizing: Resizing | None = None
+    among: tuple["LazyPictures", ...] = ()
+    stacks: set[str] = dataclasses.field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, row: int, /) -> Image.Image:
         key = self.keys[row]
-        return decoding.to_picture(self.open(key), self.bits, str(key))
+        try:
+            image = decoding.to_picture(self.open(key), self.bits, str(key))
+        except UnreadableImage as error:
+            error.among = self.among
+            raise
+        return self.resizing(image) if self.resizing else image
 
     def take(self, rows: np.ndarray, /) -> Self:
         return dataclasses.replace(self, keys=self.keys[rows])
@@ -58,7 +84,25 @@ class LazyPictures:
 
 def from_files(root: epath.Path, paths: np.ndarray) -> LazyPictures:
     """The image files at these paths under `root`."""
-    return LazyPictures(functools.partial(_open_file, root), paths, functools.partial(_stamp, root))
+    stacks: set[str] = set()
+    open_file = functools.partial(_open_file, root, stacks)
+    return LazyPictures(open_file, paths, functools.partial(_stamp, root), stacks=stacks)
+
+
+def lazy(pictures: Pictures) -> LazyPictures:
+    """Any pictures as `LazyPictures`. Only their pixels can tell whether a user's have changed."""
+    if isinstance(pictures, LazyPictures):
+        return pictures
+
+    def open_row(row: int) -> Image.Image:
+        try:
+            (image := pictures[row]).load()
+        except OSError as error:
+            raise UnreadableImage(f"in row {row}", gist(error)) from error
+        return image
+
+    rows = np.arange(len(pictures))
+    return LazyPictures(open_row, rows, lambda row: zlib.crc32(open_row(row).tobytes()))
 
 
 def from_array(images: np.ndarray) -> LazyPictures:
@@ -85,6 +129,12 @@ def bits_used(splits: Sequence[LazyPictures]) -> int:
 def check(splits: Sequence[LazyPictures]) -> None:
     """Decodes every picture, and names all the broken ones in one error."""
     _inspect(splits)
+
+
+def later_frames(splits: Sequence[LazyPictures]) -> LeftOut:
+    """Counts the stacks and animations among the files that have been decoded."""
+    names = sorted(name for split in splits for name in split.stacks)
+    return LeftOut("Stacks and animations, beyond their first frame", len(names), names)
 
 
 def _cores() -> int:
@@ -266,10 +316,10 @@ def _random_box_size(width: int, height: int, rng: np.random.Generator) -> tuple
     return min(width, height * _MAX_ASPECT), min(height, width / _MIN_ASPECT)
 
 
-def _open_file(root: epath.Path, path: str) -> Decoded:
+def _open_file(root: epath.Path, stacks: set[str], path: str) -> Decoded:
     file = root / path
     try:
-        return decoding.decode(file.read_bytes(), str(file))
+        return decoding.decode(file.read_bytes(), str(file), lambda: stacks.add(path))
     except OSError as error:
         raise UnreadableImage(str(file), error.strerror or error) from error
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import resource
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -52,13 +53,18 @@ class Shards:
             raise _damaged(self._paths[shard], error) from error
 
     @functools.cached_property
-    def version(self) -> str:
-        """A digest that changes when the split is prepared again."""
+    def stamp(self) -> int:
+        """A checksum of the files' sizes and times of change, wherever they lie."""
         try:
             stamps = [(status.length, status.mtime) for status in map(_status, self._paths)]
         except OSError as error:
             raise _damaged(error.filename or self._paths[0], error) from error
-        return hashlib.sha256(json.dumps([self._paths, stamps]).encode()).hexdigest()
+        return zlib.crc32(json.dumps(stamps).encode())
+
+    @property
+    def version(self) -> str:
+        """A digest that changes when the split is prepared again."""
+        return hashlib.sha256(json.dumps([self._paths, self.stamp]).encode()).hexdigest()
 
     def _most_open(self) -> int:
         """Returns how many readers fit in a quarter of the process's limit on open files.

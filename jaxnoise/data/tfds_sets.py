@@ -200,7 +200,8 @@ def _split(builder: Any, split: str, image: str, label: str) -> Split:
 
     rows = np.arange(len(labels))
     where = f"{builder.name}'s {split} split"
-    images = pictures.LazyPictures(functools.partial(_open, records, image, where), rows)
+    open_row = functools.partial(_open, records, image, where)
+    images = pictures.LazyPictures(open_row, rows, lambda _: shards.stamp)
     if name_field == "id":
         # TFDS stores examples shuffled. An id such as CIFAR's "train_00042" is the original index.
         matches = (re.fullmatch(r"\D*(\d{1,9})", name) for name in names)

@@ -7,6 +7,7 @@ from etils import epath
 
 from jaxnoise.data import classes, folders
 from jaxnoise.data.dataset import Dataset, Split
+from jaxnoise.data.tables import table
 from jaxnoise.errors import UserError
 
 _MINI_CLASSES = 50
@@ -111,14 +112,16 @@ def _check_present(root: epath.Path, paths: Sequence[str], listing: epath.Path) 
     wanted: dict[str, set[str]] = {}
     for parent, name in map(posixpath.split, paths):
         wanted.setdefault(parent, set()).add(name)
+    missing: list[str] = []
     for parent, names in wanted.items():
         folder = root / parent
         present = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
-        if missing := names - present:
-            raise UserError(
-                f"{listing} lists {folder / min(missing)}, which is missing. Unpack all of the "
-                "image archives, or remove the line."
-            )
+        missing += [posixpath.join(parent, name) for name in sorted(names - present)]
+    if missing:
+        raise UserError(
+            f"{listing} lists images that are missing from {root}: {table.listing(missing, 1000)}. "
+            "Unpack all of the image archives, or remove their lines."
+        )
 
 
 def _class_names(file: epath.Path, count: int) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxnoise import command, files, mesh
 from jaxnoise import config as configs
-from jaxnoise.data import sources
+from jaxnoise.data import conforming, sources
 from jaxnoise.data.tables import Preprocessing, spellings
 from jaxnoise.errors import UserError
 from jaxnoise.estimator import _inputs, _issues, _page
@@ -234,7 +234,7 @@ def _listed(names: Names | None) -> str:
 def _reader(task: CrossValidation, config: ConfigDict) -> Reader:
     """Returns what `predict` makes from the files that a run would have saved."""
     saved = task.dataset.files
-    table, depth = saved.get(Preprocessing.FILE), saved.get(sources.DEPTH_FILE)
+    table, depth = saved.get(Preprocessing.FILE), saved.get(conforming.DEPTH_FILE)
     preprocessing = Preprocessing.from_json(table) if table else None
     bits = json.loads(depth)["bits"] if depth else 0
     return Reader(task.spec, preprocessing, build.table_options(config), bits)

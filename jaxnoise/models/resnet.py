@@ -13,6 +13,7 @@ import numpy as np
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
+from PIL import Image
 
 from jaxnoise.errors import UserError
 from jaxnoise.models import hub
@@ -137,6 +138,20 @@ def _pytorch_names(model: ResNet) -> Iterator[tuple[str, nnx.Variable]]:
         yield f"{norm}.bias", layer.norm.bias
         yield f"{norm}.running_mean", layer.norm.mean
         yield f"{norm}.running_var", layer.norm.var
+
+
+def declared_resizing(pretrained: str) -> tuple[int, float, int] | None:
+    """Returns what timm's config.json says of an image, if it gives a size.
+
+    That is its side, the central share of a picture that it shows, and Pillow's filter.
+    """
+    config = hub.read_settings(hub.locate(pretrained) / "config.json")
+    timm = config.get("pretrained_cfg", config)
+    if "input_size" not in timm:
+        return None
+    # The defaults are timm's.
+    resample = Image.Resampling[timm.get("interpolation", "bicubic").upper()]
+    return timm["input_size"][-1], min(timm.get("crop_pct", 0.875), 1), int(resample)
 
 
 def _declared_scaling(folder: Path, channels: int) -> tuple[tuple[float, ...], ...] | None:

@@ -21,8 +21,9 @@ from etils import epath
 from flax import nnx
 
 from jaxnoise import mesh
-from jaxnoise.data import splitting
+from jaxnoise.data import pictures
 from jaxnoise.data.dataset import Dataset, Pictures
+from jaxnoise.data.decoding import UnreadableImage
 from jaxnoise.models import hub
 from jaxnoise.training import checkpoints, user_code
 from jaxnoise.training.task import Task
@@ -47,7 +48,6 @@ _MODEL_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"),
     *("1_Pooling/config.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
 )
-_SAMPLED_PICTURES = 64
 _THREADS = 32  # They wait for a disk or a bucket.
 _CHUNK = 4096
 
@@ -134,18 +134,16 @@ def _crc(values: Any, checksum: int = 0) -> int:
 
 
 def _pictures_checksum(splits: list[Pictures]) -> int:
-    """Reading every picture would take an epoch. Those without a `stamp` are sampled."""
     checksum = 0
     with ThreadPoolExecutor(_THREADS) as pool:
-        for pictures in splits:
-            if stamp := getattr(pictures, "stamp", None):
-                keys = pictures.keys  # type: ignore[attr-defined]
-                for start in range(0, len(keys), _CHUNK):
-                    stamps = pool.map(stamp, keys[start : start + _CHUNK])
+        for split in map(pictures.lazy, splits):
+            try:
+                for start in range(0, len(split), _CHUNK):
+                    stamps = pool.map(split.stamp, split.keys[start : start + _CHUNK])
                     checksum = _crc(list(stamps), checksum)
-            else:
-                for row in splitting.fixed_sample(len(pictures), _SAMPLED_PICTURES):
-                    checksum = zlib.crc32(pictures[row].tobytes(), checksum)
+            except UnreadableImage:
+                pictures.check(split.among)  # There may be more.
+                raise
     return checksum
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from jaxnoise.data import pictures, sources
+from jaxnoise.data import conforming, pictures, unlabelled
 from jaxnoise.data.sources import load
 from jaxnoise.errors import UserError
 
@@ -108,12 +108,12 @@ def test_16_bit_images_keep_their_contrast_and_their_brightness(tmp_path, bits):
     np.testing.assert_array_equal(dataset.train.inputs[:2, ..., 0], [ramp, ramp // 32])
     np.testing.assert_array_equal(dataset.train.inputs[2], colour)
 
-    assert json.loads(dataset.files[sources.DEPTH_FILE]) == {"bits": bits}
-    new, _, _ = sources.unlabelled(tmp_path / "b", bits)
+    assert json.loads(dataset.files[conforming.DEPTH_FILE]) == {"bits": bits}
+    new, _, _ = unlabelled.read(tmp_path / "b", bits)
     np.testing.assert_array_equal(new[0], ramp // 32)
     if bits > 8:
         with pytest.raises(UserError, match=f"uses {bits} bits, but the training images use 8"):
-            sources.unlabelled(tmp_path / "a", 8)
+            unlabelled.read(tmp_path / "a", 8)
 
 
 @pytest.mark.parametrize("limit", [0, 2**20])
@@ -185,3 +185,21 @@ def test_an_unreadable_image_is_named(tree, tmp_path, kept):
 def test_classes_that_look_alike_are_pointed_out(tree):
     *_, note = load(tree("big cat/a.png", "big_cat/a.png", "dog/a.png")).notes
     assert note.endswith(": 'big cat' and 'big_cat'")
+
+
+@pytest.mark.parametrize("limit", [0, 2**20])
+def test_stacks_and_animations_are_counted(tree, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(pictures, "MEMORY_LIMIT", limit)
+    root = tree("a/1.png", "b/1.png")
+    first, second = (Image.new("RGB", (8, 6), colour) for colour in ("red", "blue"))
+    for name in ("2.gif", "3.tif"):
+        first.save(tmp_path / "a" / name, save_all=True, append_images=[second])
+    dataset = load(root)
+    note = "Stacks and animations, beyond their first frame, left out: 2 (a/2.gif, a/3.tif)"
+    assert f"  {note}" in dataset.notes and note in unlabelled.read(root)[2]
+    assert (
+        np.asarray(
+            dataset.train.inputs[1].convert("RGB") if not limit else dataset.train.inputs[1]
+        )[0, 0, 0]
+        == 255
+    )

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from jaxnoise.correct import correct
-from jaxnoise.data import sources, tables
+from jaxnoise.data import conforming, sources, tables
 from jaxnoise.errors import UserError
 from jaxnoise.predict import predict
 from jaxnoise.train import train
@@ -90,7 +90,7 @@ def test_such_a_run_predicts_and_is_corrected(table, tmp_path):
     source, run = table(), tmp_path / "run"
     settings = {"model.name": "mlp(widths=())", "batch_size": 8, "epochs": 3, "report": False}
     train({"data.source": source, **settings}, run)
-    assert json.loads((run / sources.DEPTH_FILE).read_text()) == {"bits": 0}
+    assert json.loads((run / conforming.DEPTH_FILE).read_text()) == {"bits": 0}
 
     (tmp_path / "new.csv").write_text("photo\nimages/1.png\nimages/0.png\n")
     predictions = predict(run, tmp_path / "new.csv")

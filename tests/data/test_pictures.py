@@ -80,7 +80,10 @@ def test_only_a_few_batches_are_read_ahead():
         opened.append(row)
         return Image.new("RGB", (4, 4))
 
-    source, rows = pictures.LazyPictures(open_one, np.arange(4000)), np.arange(4000).reshape(-1, 4)
+    source, rows = (
+        pictures.LazyPictures(open_one, np.arange(4000), int),
+        np.arange(4000).reshape(-1, 4),
+    )
     stream = pictures.stream(source, rows, "center", 4, None)
     next(stream)
     stream.close()

@@ -21,6 +21,7 @@ from jaxnoise.data.corruption import apply_noise
 from jaxnoise.data.sources import load
 from jaxnoise.data.tables import Options
 from jaxnoise.errors import UserError
+from jaxnoise.training import fingerprint
 
 COUNTS = {"train": 60, "validation": 6, "test": 3}
 
@@ -126,6 +127,16 @@ def test_a_large_set_streams_in_the_same_order(prepared, monkeypatch):
     monkeypatch.setattr(pictures, "MEMORY_LIMIT", 0)
     images = load("toy_shades").train.inputs
     assert [images[row].getpixel((0, 0)) for row in range(60)] == list(range(60))
+
+
+def test_a_streamed_sets_shards_count_wherever_they_lie(data_dir, tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "MEMORY_LIMIT", 0)
+    original = data_dir / "toy_shades/1.0.0"
+    copy = shutil.copytree(original, tmp_path / "copy")
+    before = fingerprint.of_dataset(load(str(original)))
+    assert fingerprint.of_dataset(load(str(copy))) == before
+    os.utime(next(copy.glob("*train.array_record*")), (1e9, 1e9))
+    assert fingerprint.changes(before, fingerprint.of_dataset(load(str(copy))))
 
 
 def test_noisy_labels_are_asked_for_and_the_clean_ones_too(prepared, monkeypatch):

@@ -2,6 +2,7 @@ import pytest
 
 from jaxnoise.data.sources import load
 from jaxnoise.errors import UserError
+from jaxnoise.train import train
 
 
 def write_lines(path, lines):
@@ -77,7 +78,7 @@ def test_a_listed_image_without_a_label_is_named(clothing, tmp_path):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["gone.jpg 1"], r"gone\.jpg, which is missing"),
+        (["gone.jpg 1", "lost/a.jpg 1"], r"missing from .*: gone\.jpg, lost/a\.jpg"),
         (["val1.jpg 1", "val2.jpg"], "Line 2 of"),
         (["val1.jpg -1"], r"Example val1\.jpg .* label -1"),
         ([], "lists no image"),
@@ -87,3 +88,15 @@ def test_a_bad_list_is_explained(webvision, lines, message):
     write_lines(webvision / "info/val_filelist.txt", lines)
     with pytest.raises(UserError, match=message):
         load(str(webvision))
+
+
+def test_one_broken_image_has_all_the_others_named(webvision, tmp_path, write_image):
+    pytest.importorskip("grain")
+    for folder, name in (("", "train_filelist_google"), ("val_images_256", "val_filelist")):
+        write_lines(webvision / f"info/{name}.txt", [f"{n}.jpg {n % 2}" for n in range(64)])
+        for n in range(64):
+            write_image(webvision / folder / f"{n}.jpg", (4 * n, 0, 0))
+        (webvision / folder / "1.jpg").write_text("<html>")  # Loading samples the even rows.
+    settings = {"model.name": "mlp(widths=())", "data.image_size": 4, "batch_size": 64}
+    with pytest.raises(UserError, match=r"(?s)2 images.*web/1.jpg.*256/1.jpg.*new --workdir"):
+        train({**settings, "data.source": webvision}, tmp_path / "run")

@@ -109,7 +109,7 @@ def test_a_folder_cannot_have_code_imported(run, tmp_path, monkeypatch):
     with pytest.raises(UserError, match="name it again"):
         predict.predict(copy, source)
     assert "own_net" not in sys.modules
-    named = predict.predict(copy, source, model="own_net.mlp(widths=(128, 128))")
+    named = predict.predict(copy, source, model="mlp(widths = own_net.SIZES)")
     np.testing.assert_array_equal(named.probabilities, predict.predict(run, source).probabilities)
 
 

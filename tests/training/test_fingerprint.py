@@ -17,6 +17,7 @@ from PIL import Image
 from jaxnoise import config, mesh
 from jaxnoise import train as trainer
 from jaxnoise.data import sources
+from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.errors import StaleRun, UserError
 from jaxnoise.models import hub
 from jaxnoise.predict import predict
@@ -270,3 +271,31 @@ def test_predict_refuses_a_run_without_its_last_checkpoint(recorded, blobs, tmp_
     shutil.move(tmp_path / "checkpoints/21", tmp_path / "checkpoints/20")
     with pytest.raises(UserError, match="step 21"):
         predict(tmp_path, blobs["data.source"])
+
+
+def test_predict_refuses_a_network_that_is_not_the_one_trained(blobs, lab, tmp_path):
+    code = (
+        "from jaxnoise import models\ndef net(input_shape, num_classes, rngs, width=16):\n"
+        "    return models.mlp(input_shape, num_classes, rngs=rngs, widths=(width,))\n"
+    )
+    lab(main=code)
+    trainer.train({**blobs, "model.name": "lab.net"}, run := tmp_path / "run")
+    lab(main=code + "# A comment.\n")
+    assert len(predict(run, blobs["data.source"], model="lab.net()").ids) == 203
+    with pytest.raises(UserError, match=r"trained 'lab\.net', not"):
+        predict(run, blobs["data.source"], model="lab.net(width=8)")
+    lab(main=code.replace("(width,)", "(width,), dropout=0.1"))
+    with pytest.raises(UserError, match=r"code of lab\.net has changed"):
+        predict(run, blobs["data.source"], model="lab.net")
+
+
+def test_every_one_of_a_users_own_pictures_counts():
+    class Own(list):
+        def __getitem__(self, row):
+            return Image.new("L", (2, 2), super().__getitem__(row))
+
+    rows, found = np.arange(200), set()
+    for changed in (1, 2, 3):
+        split = Split(Own((rows == changed).astype(int).tolist()), rows % 2, rows)
+        found.add(fingerprint.of_dataset(Dataset("own", split, {}, ("a", "b")))["images"])
+    assert len(found) == 3

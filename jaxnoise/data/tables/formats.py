@@ -82,6 +82,11 @@ def read(
     return dataclasses.replace(table, origin=table.origin._replace(encoding=encoding))
 
 
+def suffixes(reader: Callable | None = None) -> list[str]:
+    """Returns the suffixes of the formats that can be read, or of those that one function reads."""
+    return [suffix for suffix, kind in _FORMATS.items() if reader in (None, kind.read)]
+
+
 def is_table(path: files.PathLike) -> bool:
     """Returns whether a file's name says that it holds a table."""
     if isinstance(path, files.InMemory):

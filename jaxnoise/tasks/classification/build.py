@@ -15,6 +15,7 @@ from jaxnoise.config import DEFAULTS
 from jaxnoise.data import splitting, tables
 from jaxnoise.data.corruption import NoisyLabels, apply_noise
 from jaxnoise.data.dataset import Dataset
+from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
 from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import pretrained
@@ -34,7 +35,8 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
         settings.check_loss(config.loss)
     elif config.method != DEFAULTS["method"]:
         raise UserError("loss=auto has a method of its own. Name a loss, or leave method out.")
-    source = _dataset(config, load)
+    resizing = pretrained.resizing(config)
+    source = _dataset(config, load, resizing)
     noisy = apply_noise(config.noise, source, jax.random.split(jax.random.key(config.seed))[0])
 
     dataset = source
@@ -44,7 +46,7 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     pipeline = InputPipeline.of(dataset, config)
     shape = pipeline.input_shape(dataset.train.inputs)
     spec = ClassifierSpec.of(dataset, config.model.name, config.model.dtype, shape, cross_fit)
-    spec = dataclasses.replace(spec, **encoder)
+    spec = dataclasses.replace(spec, resizing=resizing, **encoder)
 
     task: Classification
     if cross_fit:
@@ -130,7 +132,7 @@ def table_options(config: ConfigDict) -> tables.Options:
     return tables.Options(**options)
 
 
-def _dataset(config: ConfigDict, load: Loader) -> Dataset:
+def _dataset(config: ConfigDict, load: Loader, resizing: Resizing | None) -> Dataset:
     data = config.data
     if not data.source:
         raise UserError("There is no data. Name some with --config.data.source=NAME_OR_PATH.")
@@ -138,6 +140,7 @@ def _dataset(config: ConfigDict, load: Loader) -> Dataset:
         data.source,
         test_source=data.test_source,
         image_size=data.image_size,
+        resizing=resizing,
         table_options=table_options(config),
         embedder=pretrained.load_text_encoder,
     )

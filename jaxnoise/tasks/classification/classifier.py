@@ -12,6 +12,7 @@ from flax import nnx
 
 from jaxnoise import expressions, models
 from jaxnoise.data.dataset import Dataset, Pictures, Slots
+from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
 from jaxnoise.models.tabular import Tabular
 from jaxnoise.tasks.settings import is_auto
@@ -77,6 +78,7 @@ class ClassifierSpec:
       category_tokens: How many of the slots' tokens are categories. They come first.
       image_model: The pretrained encoder that turns a picture into the input, if any.
       image_encoder: That encoder's `record`.
+      resizing: How pictures are cut, if pretrained weights declare that.
       networks: How many such networks the run's method trains.
     """
 
@@ -95,6 +97,7 @@ class ClassifierSpec:
     category_tokens: int = 0
     image_model: str = ""
     image_encoder: dict[str, Any] | None = None
+    resizing: Resizing | None = None
     networks: int = 1
 
     @classmethod
@@ -142,6 +145,8 @@ class ClassifierSpec:
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
         saved = json.loads(text)
+        if saved.get("resizing"):
+            saved["resizing"] = Resizing(*saved["resizing"])
         tuples = {key: tuple(saved[key]) for key in ("input_shape", "class_names")}
         return cls(**{**saved, **tuples, "slots": Slots(*saved["slots"])})
 

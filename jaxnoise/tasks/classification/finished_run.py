@@ -10,7 +10,7 @@ from typing import Any
 from etils import epath
 
 from jaxnoise import files
-from jaxnoise.data import decoding, sources, tables
+from jaxnoise.data import conforming, decoding, tables
 from jaxnoise.data.tables import Options, Preprocessing, spellings
 from jaxnoise.data.tables.table import sample
 from jaxnoise.errors import UserError
@@ -50,9 +50,9 @@ class FinishedRun:
     @property
     def image_bits(self) -> int:
         """How many bits of a 16-bit image it reads; 0 for as many as the image uses."""
-        if not (self.path / sources.DEPTH_FILE).exists():
+        if not (self.path / conforming.DEPTH_FILE).exists():
             return 16  # As format 1 did.
-        return self.read(sources.DEPTH_FILE, lambda content: int(json.loads(content)["bits"]))
+        return self.read(conforming.DEPTH_FILE, lambda content: int(json.loads(content)["bits"]))
 
     @property
     def options(self) -> Options:

@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import io
 import os
+import re
 from os.path import realpath
 from typing import Any, NoReturn
 
@@ -27,7 +28,9 @@ from jaxnoise.tasks.classification.predictor import (
     merge_weights,
     split_weights,
 )
+from jaxnoise.training import fingerprint, user_code
 from jaxnoise.training.checkpoints import Checkpoints
+from jaxnoise.training.folder import RunFolder
 
 _HEADER = "id", "predicted_label", "confidence"
 
@@ -89,7 +92,7 @@ def predict(
       UserError: Something that the message says how to mend.
     """
     run = FinishedRun(workdir)
-    spec = _trusted(run.spec, model)
+    spec = _trusted(run, model)
     reader = Reader(spec, run.preprocessing, run.options, run.image_bits)
     examples, ids, notes = reader(_source(run, inputs))
     with jax.set_mesh(mesh.create(devices)):
@@ -137,8 +140,27 @@ def _holds_only_predictions(file: epath.Path) -> bool:
     return to_csv([*_HEADER, *(f"probability_{n}" for n in names)], written).encode() == content
 
 
-def _trusted(spec: ClassifierSpec, model: str) -> ClassifierSpec:
+def _check_unchanged(run: FinishedRun, model: str) -> None:
+    """Saved weights fit many networks, and give wrong answers in all but their own."""
+    trained = run.spec.network
+    if "__main__." in trained and "__main__." not in model:
+        return  # A script's network has to move to a module, where it cannot be compared.
+    spellings = {re.sub(r"\s|\(\)", "", name).replace('"', "'") for name in (model, trained)}
+    if len(spellings) > 1:
+        raise UserError(f"This run trained {trained[:200]!r}, not {model!r}. Give that as --model.")
+    saved = RunFolder(run.path).fingerprint()
+    names = [name for name in re.findall(r"[\w.]+", model) if f"code:{name}" in saved]
+    if causes := fingerprint.changes(saved, {f"code:{n}": user_code.digest(n) for n in names}):
+        raise UserError(
+            f"Since the run, {' and '.join(causes)} has changed or left Python's path. Restore it, "
+            "or train again with another --workdir."
+        )
+
+
+def _trusted(run: FinishedRun, model: str) -> ClassifierSpec:
+    spec = run.spec
     if model:
+        _check_unchanged(run, model)
         return dataclasses.replace(spec, network=model)
     try:
         nodes = list(ast.walk(ast.parse(spec.network.strip(), mode="eval")))

@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 
 from jaxnoise import mesh
-from jaxnoise.data import sources, tables
+from jaxnoise.data import conforming, tables, unlabelled
 from jaxnoise.data.augment import AUGMENTATIONS
 from jaxnoise.data.dataset import take
 from jaxnoise.errors import UserError
@@ -55,7 +55,7 @@ class Reader:
             rows = np.arange(len(source))
             names = tables.example_names(source, fitted.id_column, rows)
             return features, rows if names is None else names, [*source.notes, *notes]
-        examples, names, notes = sources.unlabelled(source, self.image_bits, self.options)
+        examples, names, notes = unlabelled.read(source, self.image_bits, self.options)
         return self._embedded(examples) if self.spec.image_model else examples, names, notes
 
     def _embedded(self, examples: Inputs) -> np.ndarray:
@@ -113,7 +113,7 @@ class Predictor:
         """Yields the examples in the form that the run gave its own, a chunk at a time."""
         form = self.spec.input_shape, np.dtype(self.spec.input_dtype), not self.spec.streamed
         for rows in np.split(np.arange(len(examples)), range(size, len(examples), size)):
-            yield sources.conform(take(examples, rows), *form)
+            yield conforming.conform(take(examples, rows), *form, self.spec.resizing)
 
 
 def blank_network(spec: ClassifierSpec) -> Any:

@@ -1,5 +1,6 @@
-"""Pictures and text through frozen pretrained encoders: when that happens, and with which model."""
+"""Pictures and text through pretrained models: when that happens, with which, and at what size."""
 
+import ast
 import contextlib
 import dataclasses
 import functools
@@ -11,9 +12,11 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
+from jaxnoise.data.augment import AUGMENTATIONS
 from jaxnoise.data.dataset import Dataset, Split
+from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
-from jaxnoise.models import encoders, hub
+from jaxnoise.models import encoders, hub, resnet
 from jaxnoise.tasks.settings import is_auto
 
 MAX_PICTURES = 100_000
@@ -40,6 +43,23 @@ def image_model(config: ConfigDict, dataset: Dataset) -> str:
     if name and not pictures:
         raise UserError("data.image_model needs 8-bit images. Use --config.data.image_model=none.")
     return name
+
+
+def resizing(config: ConfigDict) -> Resizing | None:
+    """Returns the resizing that a pretrained ResNet declares, unless the settings cut otherwise."""
+    augmentation = AUGMENTATIONS.get(config.data.augment)
+    if config.data.image_size or (augmentation and augmentation.crop != "center"):
+        return None
+    # The images are cut before the network is built, which is when a bad name is explained.
+    with contextlib.suppress(SyntaxError, RecursionError, MemoryError):
+        match ast.parse(config.model.name.strip(), mode="eval").body:
+            case ast.Call(ast.Name(network), keywords=keywords) if network.startswith("resnet"):
+                for keyword in keywords:
+                    match keyword:
+                        case ast.keyword("pretrained", ast.Constant(str(source))) if source:
+                            declared = resnet.declared_resizing(source)
+                            return Resizing(*declared) if declared else None
+    return None
 
 
 def load_text_encoder(name: str, record: Mapping[str, Any] | None) -> encoders.Encoder:

@@ -18,17 +18,25 @@ from etils import epath
 
 from jaxnoise.data import records, tables
 from jaxnoise.data.downloads import download
-from jaxnoise.data.tables import parquet
+from jaxnoise.data.tables import formats, objects, parquet
 from jaxnoise.data.tables.table import canonical, listing
 from jaxnoise.errors import UserError
 from jaxnoise.files import is_local
 from jaxnoise.models.language import Message
 
-JSON_SUFFIX = r"\.(jsonl?|ndjson)(\.(gz|xz|bz2))?"
-SHARD = r"-\d+-of-\d+(-[0-9a-f]+)?"  # As in train-00000-of-00002.parquet, from the hub.
-TABLE_SUFFIX = r"\.(parquet|pq|xls[xm]|([ct]sv|tab)(\.(gz|xz|bz2))?)"
 
-_VAGUE_SUFFIX = re.compile(r"\.(txt|data|test)(\.(gz|xz|bz2))?$", re.IGNORECASE)  # Read as JSON.
+def _pattern(suffixes: Iterable[str]) -> str:
+    """Returns a regular expression for any of these suffixes, compressed or not."""
+    kinds, compressions = ("|".join(map(re.escape, s)) for s in (suffixes, records.COMPRESSIONS))
+    return f"({kinds})({compressions})?"
+
+
+_JSON = formats.suffixes(objects.read)
+_VAGUE = ".txt", ".data", ".test"  # Read as JSON, and not looked for in folders.
+JSON_SUFFIX = _pattern(_JSON)
+TABLE_SUFFIX = _pattern(suffix for suffix in formats.suffixes() if suffix not in (*_JSON, *_VAGUE))
+SHARD = r"-\d+-of-\d+(-[0-9a-f]+)?"  # As in train-00000-of-00002.parquet, from the hub.
+
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 # zipfile raises RuntimeError for a password or an unknown compression.
 _UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, tarfile.TarError)
@@ -205,10 +213,10 @@ def read_records(
       encoding: That of a CSV or TSV file that is not in Unicode.
       notes: Receives what the table's reader has to say.
     """
-    if file.suffix.lower() in (".parquet", ".pq"):
+    if file.suffix.lower() in formats.suffixes(parquet.read):
         yield from itertools.starmap(Record, parquet.read_objects(file))
         return
-    if not tables.is_table(file) or _is_json(file) or _VAGUE_SUFFIX.search(file.name):
+    if not tables.is_table(file) or re.search(f"{_pattern([*_JSON, *_VAGUE])}$", file.name.lower()):
         yield from itertools.starmap(Record, records.TextFile(file).objects(numbers_as_typed=True))
         return
     table = tables.read(file, expected, encoding)
