@@ -72,7 +72,7 @@ def write_atomically(file: epath.Path, content: bytes | str) -> None:
 
 @contextlib.contextmanager
 def lock(folder: epath.Path, *, wait: bool) -> Iterator[None]:
-    """Keeps other processes out of a local folder. Buckets have no locks.
+    """Keeps other processes out of a local folder. In a bucket it does nothing.
 
     Args:
       folder: It is made if it does not exist.

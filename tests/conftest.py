@@ -5,6 +5,8 @@ import huggingface_hub.constants  # noqa: F401 (settles the hub's cache before X
 import jax
 import numpy as np
 import pytest
+from etils.epath import backend, gpath
+from fsspec.implementations.local import LocalFileSystem
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -74,3 +76,20 @@ def blobs(tmp_path_factory):
         "epochs": 3,
         "report": False,
     }
+
+
+@pytest.fixture
+def bucket(tmp_path, monkeypatch):
+    """The local folder that stands in for gs://bucket."""
+
+    class Storage(LocalFileSystem):
+        cachable = False
+
+        @classmethod
+        def _strip_protocol(cls, path):
+            return super()._strip_protocol(str(path).replace("gs://", f"{tmp_path}/"))
+
+    monkeypatch.setattr(gpath, "_is_tf_installed", lambda: False)
+    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda path: Storage())
+    (tmp_path / "bucket").mkdir()
+    return tmp_path / "bucket"

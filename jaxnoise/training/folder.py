@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import json
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,6 +29,7 @@ _OWN_FILES = (
     *("evidence.npz", "predictions.npz", "row_checksums.bin", "row_checksums.npz"),
     *("image_depth.json", "label_issues.npz", "ensemble.npz", "adapter", "suspects.json"),
 )
+_OWNER_FILE = ".owner"  # In a bucket: which start of the run may write.
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -36,6 +38,7 @@ class RunFolder:
 
     def __init__(self, path: files.PathLike) -> None:
         self.path = epath.Path(path)
+        self._owner = ""
         if files.is_local(path):
             self.path = self.path.expanduser().resolve()
 
@@ -89,11 +92,21 @@ class RunFolder:
         """Replaces a file in one step."""
         if jax.process_index() != 0:
             return
+        self.check_owner()
         file = self.path / name
         try:
             files.write_atomically(file, content)
         except OSError as error:
             raise UserError(f"Cannot write {file}: {error}. {MEND}") from error
+
+    def check_owner(self) -> None:
+        """Stops a run whose folder in a bucket a later start has claimed."""
+        # Only a token that was read counts: the write that follows reports a bucket's failure.
+        with contextlib.suppress(OSError):
+            if self._owner and (self.path / _OWNER_FILE).read_text() != self._owner:
+                raise UserError(
+                    f"A later start of this run has taken over {self.path}. Leave it to that one."
+                )
 
     def remove(self, name: str) -> None:
         if jax.process_index() == 0:
@@ -131,11 +144,18 @@ class RunFolder:
 
     @contextlib.contextmanager
     def claim(self, config: configs.Settings, fingerprint: Fingerprint) -> Iterator[None]:
-        """Starts or reopens the run, and keeps other runs out of a local folder meanwhile."""
+        """Starts or reopens the run, and keeps the folder to one writer meanwhile.
+
+        In a bucket a lock would outlive a pre-empted machine, so there the latest start wins.
+        """
         with contextlib.ExitStack() as stack:
             if jax.process_index() == 0 and self.summary() is None:
                 stack.enter_context(files.lock(self.path, wait=False))
             self.check(config, fingerprint)
+            if jax.process_index() == 0 and not files.is_local(self.path) and not self.summary():
+                self._owner = ""
+                self.write(_OWNER_FILE, owner := uuid.uuid4().hex)
+                self._owner = owner
             restart = self.has_old_auto() and self.summary() is None
             new = restart or not (self.path / "config.json").exists()
             barrier()  # No process may see a folder that the first has only begun.

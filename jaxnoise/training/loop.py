@@ -235,6 +235,8 @@ class _Loop:
         if action == Action.CONTINUE or self.checkpoints is None:
             return
         action = max(action, self._read_last_step())
+        if self.folder:
+            self.folder.check_owner()
         self.checkpoints.save(self.step, self._items(), self.history)
         self.signals.saved()
         if action == Action.STOP:

@@ -240,12 +240,14 @@ def test_a_sweep_lists_every_stale_run_and_trains_them_once_moved(
 ):
     trained = []
 
-    def fit(task, settings, folder):
+    def write_results(task, fitted, results, settings, folder):
         trained.append(settings.loss)
         folder.write_json("summary.json", summary := {"selected_on": "last"})
         return summary
 
-    monkeypatch.setattr(trainer, "_fit", fit)
+    monkeypatch.setattr(trainer.shared, "fit", lambda *_: types.SimpleNamespace(model=0, state=0))
+    monkeypatch.setattr("jaxnoise.tasks.classification.task.Classification.finish", lambda *_: None)
+    monkeypatch.setattr(trainer, "write_results", write_results)
     monkeypatch.setattr("jaxnoise.reports.sweep_page", lambda *args, **kwargs: "")
     cells, folder = cross(blobs, ["mae()", "lab.loss()"]), tmp_path / "sweep"
     sweep(cells, folder, seeds=2)
@@ -299,3 +301,17 @@ def test_every_one_of_a_users_own_pictures_counts():
         split = Split(Own((rows == changed).astype(int).tolist()), rows % 2, rows)
         found.add(fingerprint.of_dataset(Dataset("own", split, {}, ("a", "b")))["images"])
     assert len(found) == 3
+
+
+def test_in_a_bucket_the_latest_start_of_a_run_is_its_only_writer(bucket):
+    (bucket / "run").mkdir()
+    first, second, other = (RunFolder("gs://bucket/run") for _ in range(3))
+    with first.claim({}, {}):
+        with pytest.raises(UserError, match="differs in seed"), other.claim({"seed": 7}, {}):
+            pass
+        first.write_metrics([{"epoch": 1}])
+        with second.claim({}, {}):
+            second.write_metrics([{"epoch": 2}])
+            with pytest.raises(UserError, match="taken over"):
+                first.write_metrics([{"epoch": 3}])
+    assert second.metrics() == [{"epoch": 2}]
