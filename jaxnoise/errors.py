@@ -17,6 +17,14 @@ class StaleRun(UserError):
         self.causes = causes
 
 
+class NotDownloaded(UserError):
+    """Something has yet to be downloaded, and `files.no_downloads` forbids it."""
+
+    def __init__(self, what: str, model: str = "") -> None:
+        super().__init__(f"This needs {what}, which a dry run does not download.")
+        self.what, self.model = what, model
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the run after it had saved. Like Ctrl-C, `except Exception` lets it by."""
 

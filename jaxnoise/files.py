@@ -1,6 +1,7 @@
 """Writing files safely: whole or not at all, one writer at a time, and with text kept as text."""
 
 import contextlib
+import contextvars
 import csv
 import io
 import os
@@ -13,7 +14,7 @@ import filelock
 import numpy as np
 from etils import epath
 
-from jaxnoise.errors import UserError
+from jaxnoise.errors import NotDownloaded, UserError
 
 type PathLike = str | os.PathLike[str]
 
@@ -44,6 +45,25 @@ def is_frame(value: object) -> bool:
     import narwhals
 
     return narwhals.dependencies.is_into_dataframe(value)
+
+
+_downloads_allowed = contextvars.ContextVar("downloads_allowed", default=True)
+
+
+@contextlib.contextmanager
+def no_downloads() -> Iterator[None]:
+    """Meanwhile, whatever would download data or a model raises `NotDownloaded`."""
+    token = _downloads_allowed.set(False)
+    try:
+        yield
+    finally:
+        _downloads_allowed.reset(token)
+
+
+def before_download(what: str, model: str = "") -> None:
+    """Call it before any download. `model` is the name on the hub, if it is of a model."""
+    if not _downloads_allowed.get():
+        raise NotDownloaded(what, model)
 
 
 def is_local(path: PathLike) -> bool:

@@ -7,11 +7,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxnoise import command, papers, runtime
+from jaxnoise import command, files, papers, runtime
 from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
-from jaxnoise.sweeps import plan, results, runs, training
+from jaxnoise.sweeps import plan, results, runs, selection, training
+from jaxnoise.sweeps.dry_run import report
 from jaxnoise.sweeps.folder import SweepFolder
 from jaxnoise.training import fingerprint
 
@@ -25,6 +26,7 @@ def sweep(
     overrides: configs.Settings | None = None,
     shard: tuple[int, int] = (0, 1),
     train: bool = True,
+    dry_run: bool = False,
 ) -> list[dict[str, Any]]:
     """Trains the runs that have not finished, and returns the lines of `results.csv`.
 
@@ -36,10 +38,11 @@ def sweep(
       overrides: Settings for every run.
       shard: `(i, n)` trains every n-th run from the i-th, counting from 0.
       train: If false, only write the tables from the runs that have finished.
+      dry_run: Print the runs with their time and memory. Train, download and write nothing.
 
     Raises:
-      UserError: A setting is wrong, and nothing was trained. A failed run raises nothing: its line
-        has the `status` "failed".
+      UserError: A setting is wrong, or a dry run finds something missing; nothing was trained.
+        A failed run raises nothing: its line has the `status` "failed".
       Interrupted: A signal arrived, and the run in progress has saved.
     """
     if cells.figure:
@@ -52,6 +55,11 @@ def sweep(
     all_runs = runs.expand(cells.override({"report": cells.reports, **overrides}), grid)
     folder = SweepFolder(workdir)
     load = fingerprint.cached(sources.load)  # Each data set is read once.
+    if dry_run:
+        with files.no_downloads():
+            training.refuse_stale(all_runs, folder, load)
+            report(cells.title, training.share(all_runs, folder, shard), folder, load)
+        return results.csv_rows(selection.read(all_runs, folder))
     training.refuse_stale(all_runs, folder, load)
     if train:
         training.train(all_runs, folder, load, shard)
@@ -76,8 +84,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             overrides=overrides,
             shard=_shard(arguments.shard),
             train=not arguments.gather,
+            dry_run=arguments.dry_run,
         )
-        if failed := {line["run"] for line in lines if line["status"] == "failed"}:
+        failed = {line["run"] for line in lines if line["status"] == "failed"}
+        if failed and not arguments.dry_run:
             raise UserError(f"{len(failed)} of the runs failed. The same command tries them again.")
 
 
@@ -118,7 +128,9 @@ def _parser() -> command.Parser:
     )
     parser.add_argument("--seeds", type=int, help="runs per cell (default: 1, or the paper's)")
     parser.add_argument("--shard", default="0/1", metavar="I/N", help="train share I of N, from 0")
-    parser.add_argument("--gather", action="store_true", help="only write the tables and the page")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--gather", action="store_true", help="only write the tables and the page")
+    mode.add_argument("--dry-run", action="store_true", help="list, check and time the runs")
     return parser
 
 

@@ -82,12 +82,14 @@ def check(
     workdir: str | os.PathLike[str],
     *,
     load: Callable[..., Any] = sources.load,
-) -> None:
-    """Raises what `train` would raise before its first step. Writes nothing."""
+) -> Task:
+    """Raises what `train` would before its first step, or returns the task. Writes nothing."""
     config, folder = configs.resolve(settings), RunFolder(workdir)
     folder.check(config)
     with jax.set_mesh(mesh.create()):
-        folder.check(config, _build(config, load, folder)[2])
+        task, _, inputs = _build(config, load, folder)
+    folder.check(config, inputs)
+    return task
 
 
 @contextlib.contextmanager

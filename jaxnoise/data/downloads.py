@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from jaxnoise import files
 from jaxnoise.errors import UserError
 
 
@@ -10,6 +11,8 @@ def download(address: str, sha256: str | None, name: str, remedy: str) -> Path:
     import pooch
 
     cache = pooch.os_cache("jaxnoise")
+    if not (cache / name).exists():
+        files.before_download(address)
     try:
         return Path(pooch.retrieve(address, sha256, fname=name, path=cache))
     except (OSError, ValueError) as error:

@@ -82,6 +82,7 @@ def _builder(name: str) -> Any:
 def _prepare(builder: Any) -> None:
     if importlib.util.find_spec("tensorflow") is None:
         raise _needs_tensorflow(builder.name)
+    files.before_download(f"the TFDS data set {builder.name}")
     config = tfds.download.DownloadConfig(try_download_gcs=False)
     try:
         builder.download_and_prepare(download_config=config, file_format="array_record")

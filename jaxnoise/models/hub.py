@@ -15,8 +15,8 @@ import jax  # noqa: F401 (registers bfloat16 with NumPy, which safetensors needs
 import numpy as np
 from etils import epath
 
-from jaxnoise.errors import UserError, gist
-from jaxnoise.files import is_local
+from jaxnoise.errors import NotDownloaded, UserError, gist
+from jaxnoise.files import before_download, is_local
 
 # Never pickles or code. Of the subfolders, only the numbered ones of sentence-transformers.
 _FILES: dict[str, Any] = {
@@ -41,6 +41,18 @@ def locate(source: str | Path) -> Path:
     if folder not in _located.get({}).values():  # It may be the folder that a name has led to.
         record({str(source): folder})
     return folder
+
+
+def check_access(name: str) -> None:
+    """Asks the hub whether it would give this user a model, without downloading any of it."""
+    import huggingface_hub
+    from huggingface_hub import errors
+    from huggingface_hub.utils import httpx
+
+    try:
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, "config.json"))
+    except (httpx.HTTPError, OSError, errors.HFValidationError) as error:
+        raise _explain(name, error) from error
 
 
 @contextlib.contextmanager
@@ -155,12 +167,15 @@ def _fetch(name: str) -> Path:
         with contextlib.suppress(errors.CachedRepoTreeNotFoundError, FileNotFoundError):
             huggingface_hub.get_cached_repo_tree(name)  # Without it, a partial copy looks whole.
             return Path(huggingface_hub.snapshot_download(name, local_files_only=True, **_FILES))
+        before_download(f"the model {name}", model=name)
         # The download's own first request has no time limit, and hangs behind a silent firewall.
         huggingface_hub.model_info(name, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         return Path(huggingface_hub.snapshot_download(name, **_FILES))
-    except (httpx.HTTPError, OSError, errors.HFValidationError) as error:
+    except (httpx.HTTPError, OSError, errors.HFValidationError, NotDownloaded) as error:
         if folder := _cached_weights(name):
             return folder
+        if isinstance(error, NotDownloaded):
+            raise
         raise _explain(name, error) from error
 
 

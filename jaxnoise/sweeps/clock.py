@@ -26,33 +26,39 @@ class Clock:
 
     def left(self) -> str:
         """Returns a sentence, or nothing before the first epoch."""
-        if not self._epochs_timed:
+        if not self._epochs_timed.total():
             return ""
-        paces = {shape: self._seconds[shape] / count for shape, count in self._epochs_timed.items()}
+        paces = {
+            shape: self._seconds[shape] / count
+            for shape, count in self._epochs_timed.items()
+            if count
+        }
         average = sum(self._seconds.values()) / self._epochs_timed.total()
         seconds = sum(n * paces.get(shape, average) for shape, n in self._epochs_left.items())
         return f"The sweep has about {duration(seconds)} left."
 
-    def epoch_ended(self, run: Run, epoch: int) -> None:
+    def on_metrics(self, run: Run, metrics: dict[str, Any], step: int) -> None:
+        """The callback of a run in training."""
+        if "epoch" not in metrics:
+            return
         # The first epoch that is seen includes compiling, and may follow those of an earlier start.
-        self._advance(run, min(epoch, _epochs(run)), timed=int(self._epoch > 0))
+        is_later = self._epoch > 0 or _epochs(run) == 1
+        self._advance(run, min(metrics["epoch"], _epochs(run)), timed=is_later)
         if time.monotonic() - self._last_line > _GAP and (line := self.left()):
             self._last_line = time.monotonic()
             say(line)
 
     def run_ended(self, run: Run, finished: bool) -> None:
         """Epochs that an early stop saved count as taking no time, as later runs may stop too."""
-        self._advance(
-            run, _epochs(run), timed=finished * (_epochs(run) - self._epoch), end=finished
-        )
+        self._advance(run, _epochs(run), timed=finished)
         self._epoch = 0
 
-    def _advance(self, run: Run, epoch: int, timed: int, end: bool = False) -> None:
-        now = time.monotonic()
-        if timed or (end and run.shape in self._epochs_timed):
+    def _advance(self, run: Run, epoch: int, timed: bool) -> None:
+        now, epochs = time.monotonic(), epoch - self._epoch
+        self._epochs_left[run.shape] -= epochs
+        if timed:
+            self._epochs_timed[run.shape] += epochs
             self._seconds[run.shape] += now - self._last_epoch
-            self._epochs_timed[run.shape] += timed
-        self._epochs_left[run.shape] -= epoch - self._epoch
         self._epoch, self._last_epoch = epoch, now
 
 

@@ -63,7 +63,12 @@ class Run:
         """What runs have in common whose epochs take about the same time and memory."""
         method = self.settings["method"].partition("(")[0].strip()
         sizes = frozenset(item for item in self.settings.items() if item[0] not in _VALUE_KEYS)
-        return sizes, method, task_settings.is_auto(self.settings["loss"])
+        return (
+            sizes,
+            method,
+            task_settings.is_auto(self.settings["loss"]),
+            not self.settings["epochs"],
+        )
 
     @property
     def folder(self) -> str:

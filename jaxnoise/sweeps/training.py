@@ -1,5 +1,6 @@
 """Trains the runs of a sweep in its folder, one after another in one process."""
 
+import functools
 import traceback
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -126,7 +127,8 @@ def train(runs: Sequence[Run], folder: SweepFolder, load: Loader, shard: Shard) 
 def _train_one(run: Run, folder: SweepFolder, load: Loader, clock: Clock) -> None:
     folder.forget_error(run)
     try:
-        trainer.train(run.settings, folder.run_folder(run).path, load=load)
+        callback = functools.partial(clock.on_metrics, run)
+        trainer.train(run.settings, folder.run_folder(run).path, load=load, callback=callback)
     except Exception as error:
         if isinstance(error, UserError):
             cause, details = str(error), ""

@@ -60,8 +60,12 @@ def create(
     *,
     microbatches: int = 1,
     sharded: bool = False,
+    shapes_only: bool = False,
 ) -> tuple[Constants, TrainState]:
-    """Puts a task on the current mesh. The first step donates the arrays of `task.model`."""
+    """Puts a task on the current mesh. The first step donates the arrays of `task.model`.
+
+    With `shapes_only`, the states of the optimizer and the objective take no memory.
+    """
     task.model.train()
     graph, *parts = nnx.split(task.model, task.trainable, nnx.Param, ...)
     params, frozen, buffers = mesh.place([nnx.to_pure_dict(part) for part in parts], sharded)
@@ -70,7 +74,8 @@ def create(
     constants = Constants(graph, microbatches, sharded, frozen, objective, optimizer, key)
     weights = {"params": params, "buffers": buffers}
     step, totals = mesh.place((np.int32(0), np.zeros(2, np.float32)))
-    optimizer_state, objective_state = _initial_states(constants, weights)
+    initial_states = _initial_states.eval_shape if shapes_only else _initial_states
+    optimizer_state, objective_state = initial_states(constants, weights)
     return constants, TrainState(step, weights, optimizer_state, objective_state, totals, average)
 
 
