@@ -65,6 +65,7 @@ SETTINGS = {
     "data.encoding": Setting("", "That of tables that are not in Unicode, such as cp1252"),
     "data.text_model": Setting("", "A pretrained encoder for text: a name, a folder, auto or none"),
     "data.image_model": Setting("", "One for pictures. Under loss=auto both are auto by default"),
+    "data.verified": Setting("", "A table of ids and labels that a person has checked"),
     "data.train_size": Setting(0, "Train on a fixed sample of this many examples; 0 for all"),
     "data.validation_share": Setting(0.0, "The share of the training data to hold out", high=1),
     "data.augment": Setting("none", "Random changes to images, such as crop_flip"),

@@ -1,4 +1,4 @@
-"""Writes a copy of a run's training table with wrong labels replaced."""
+"""Writes a copy of a run's training table with wrong labels replaced, or a table of labels."""
 
 from collections.abc import Sequence
 
@@ -14,9 +14,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--output", required=True, help="a new file in the table's format, or a .csv"
     )
-    parser.add_argument("--input", help="the training table, if it has moved")
+    parser.add_argument("--input", help="the training table or folder, if it has moved")
     parser.add_argument(
-        "--issues", help="a reviewed copy of label_issues.csv; without it, only safe rows change"
+        "--issues",
+        help="decisions.csv, or a reviewed label_issues.csv; without it, only safe rows change",
     )
     with command.short_errors():
         given = parser.parse_args(argv)

@@ -132,6 +132,15 @@ def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]], separator: s
     return text.getvalue()
 
 
+def without_apostrophe(cell: str) -> str:
+    """Undoes what `to_csv` does to a cell.
+
+    >>> without_apostrophe("'=1+1"), without_apostrophe("'s-Hertogenbosch")
+    ('=1+1', "'s-Hertogenbosch")
+    """
+    return cell[1:] if cell and _inert(cell[1:]) == cell else cell
+
+
 def _inert(cell: object) -> object:
     runs = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if runs else cell

@@ -1,11 +1,13 @@
 """Which labels are wrong, judged from any model's predictions."""
 
 from jaxnoise.audit._calibration import Calibration, Smoothing, mixture_weights
-from jaxnoise.audit._issues import Issues, find_issues
+from jaxnoise.audit._issues import Issues, find_issues, with_verified
 from jaxnoise.audit._noise import NoiseEstimate
 from jaxnoise.audit._tally import Tally
+from jaxnoise.audit._verified import UNCHECKED
 
 __all__ = [
+    "UNCHECKED",
     "Calibration",
     "Issues",
     "NoiseEstimate",
@@ -13,4 +15,5 @@ __all__ = [
     "Tally",
     "find_issues",
     "mixture_weights",
+    "with_verified",
 ]

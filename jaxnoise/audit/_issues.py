@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxnoise.audit import _noise
+from jaxnoise.audit import _noise, _verified
 from jaxnoise.audit._calibration import Calibration, fit_sharpness, normalized, sharpened, unmixed
 from jaxnoise.audit._noise import TINY, Classes, Labels, NoiseEstimate, Probabilities
 from jaxnoise.audit._tally import Tally
@@ -36,6 +36,7 @@ class Issues:
       weak: Whether the model makes over half as many errors as guessing would, beyond those that
         noise is sure to explain. Many of its flags are then its own mistakes.
       calibration: Turns this model's predictions for new examples into the true class's.
+      verified: `[N]` whether a person has checked the label; see `with_verified`.
     """
 
     score: np.ndarray
@@ -47,6 +48,7 @@ class Issues:
     noise_range: tuple[float, float]
     weak: bool
     calibration: Calibration
+    verified: np.ndarray
 
 
 def find_issues(
@@ -57,6 +59,7 @@ def find_issues(
     num_classes: int | None = None,
     noise: NoiseEstimate | None = None,
     cautious: bool = False,
+    verified: ArrayLike | None = None,
 ) -> Issues:
     """Scores each label against a model's prediction for the same example.
 
@@ -85,11 +88,12 @@ def find_issues(
       cautious: Flag only the highest scores, as many as maximize the expected F1. By default nearly
         every label that the model disagrees with is flagged as well, which suits a strong model
         and careless labellers; the flags are then not strictly the highest scores.
+      verified: `[N]` the class that a person has found to be true, or -1 where nobody has checked.
+        The predictions must be held out; see `with_verified`.
     """
     labels, tally, num_classes = _checked(labels, predictions, num_classes)
     q = np.maximum(normalized(np.asarray(tally.sums)), TINY)
-    all_classes = np.broadcast_to(np.arange(q.shape[1]), q.shape)
-    classes = all_classes if tally.classes is None else np.asarray(tally.classes)
+    classes = _classes(tally)
     given = classes == labels[:, None]
 
     whole_set = noise is None
@@ -117,7 +121,7 @@ def find_issues(
 
     rival = _noise.most_likely(np.where(given, -1, posterior), classes)
     # A small part of a set has too few wrong labels to choose a threshold of its own.
-    flagged = score > (max(_best_f1(score) / 2, _MIN_FLAGGED_SCORE) if whole_set else 0.5)
+    flagged = score > (_flagging_threshold(score) if whole_set else 0.5)
     if not cautious:
         # Spared are labels that are a tenth as likely to be wrong as the average one.
         flagged |= (_noise.most_likely(p, classes) != labels) & (wrong > noise.rate / 10)
@@ -129,7 +133,7 @@ def find_issues(
     # A class that the model has failed to learn looks like nothing but noise, so most of it stays.
     ranks = _noise.ranks_in_class(labels, np.where(safe, score, -1))
     safe &= ranks + 1 <= _MAX_CHANGED * np.bincount(labels)[labels]
-    return Issues(
+    issues = Issues(
         score=score,
         flagged=flagged,
         safe=safe,
@@ -139,7 +143,90 @@ def find_issues(
         noise_range=(0.0 if weak else min(least, noise.rate), max(greatest, noise.rate)),
         weak=weak,
         calibration=Calibration(matrix, modest_sharpness, shares),
+        verified=np.zeros(len(labels), bool),
     )
+    return issues if verified is None else with_verified(issues, labels, verified, items=items)
+
+
+def with_verified(
+    issues: Issues,
+    labels: ArrayLike,
+    verified: ArrayLike,
+    *,
+    items: ArrayLike | None = None,
+    sample: ArrayLike | None = None,
+) -> Issues:
+    """Returns an audit that takes account of the labels that a person has checked.
+
+    A label that was kept has the score 0 and no flag. One that was changed has the score 1, and is
+    safe to change to the checked class. The other scores are calibrated on the checked rows, and
+    flagged as by `cautious`. `noise_range` stays about the given labels, and becomes a 95%
+    confidence interval as far as checked rows can stand for the others. They may have been drawn at
+    random, chosen by score or by class, or be only those that were changed.
+
+    Args:
+      issues: The audit of the given labels alone.
+      labels: `[N]` the given class ids.
+      verified: `[N]` the true class id, or -1 where nobody has checked.
+      items: As in `find_issues`. The votes on one item count as one check.
+      sample: `[N]` which checked rows were drawn uniformly at random. It is needed if the model has
+        trained on the checked labels that it predicts: their scores then hide how they were chosen.
+    """
+    labels, verified = np.asarray(labels), np.asarray(verified)
+    num_classes = len(issues.noise.totals)
+    fits = verified.shape == labels.shape and verified.dtype.kind in "iu"
+    if not fits or verified.min() < _verified.UNCHECKED or verified.max() >= num_classes:
+        raise ValueError(
+            f"Give verified as {len(labels)} class ids below {num_classes}, with -1 for unchecked."
+        )
+    checked = verified != _verified.UNCHECKED
+    if not checked.any():
+        return issues
+    changed = checked & (verified != labels)
+    score, noise_range = _verified.weigh(
+        issues.score,
+        issues.noise_range,
+        labels,
+        verified,
+        np.arange(len(labels)) if items is None else np.asarray(items),
+        None if sample is None else np.asarray(sample, bool),
+    )
+    score = np.where(checked, 0, score)
+    flagged = (score > _flagging_threshold(score)) & issues.noise.informative
+    chances, classes = np.asarray(issues.posterior.sums), _classes(issues.posterior)
+    rival = _noise.most_likely(np.where(classes == labels[:, None], -1, chances), classes)
+    return dataclasses.replace(
+        issues,
+        score=np.where(changed, 1.0, score),
+        flagged=flagged | changed,
+        safe=(issues.safe & flagged & (score > 0.5)) | changed,
+        suggested=np.where(checked, verified, np.where(flagged, rival, labels)),
+        posterior=_made_certain(issues.posterior, np.flatnonzero(checked), verified[checked]),
+        noise_range=noise_range,
+        verified=checked,
+    )
+
+
+def _made_certain(posterior: Tally, rows: np.ndarray, true: Labels) -> Tally:
+    chances = np.array(posterior.sums)
+    chances[rows] = 0
+    if posterior.classes is None:
+        chances[rows, true] = 1
+        return Tally(chances, None)
+    classes = np.array(posterior.classes)
+    columns = np.argmax(classes[rows] == true[:, None], axis=1)  # The first, if it is no candidate.
+    chances[rows, columns], classes[rows, columns] = 1, true
+    return Tally(chances, classes)
+
+
+def _classes(tally: Tally) -> Classes:
+    if tally.classes is None:
+        return np.broadcast_to(np.arange(tally.sums.shape[1]), tally.sums.shape)
+    return np.asarray(tally.classes)
+
+
+def _flagging_threshold(score: np.ndarray) -> float:
+    return max(_best_f1(score) / 2, _MIN_FLAGGED_SCORE)
 
 
 def _estimate_noise(

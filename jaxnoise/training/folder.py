@@ -2,7 +2,10 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import json
+import re
+import shlex
 import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -133,14 +136,22 @@ class RunFolder:
         if differences:
             raise UserError(
                 f"{self.path} holds a run that differs in {', '.join(differences)}.\n"
-                "Give another --workdir, or that run's settings."
+                + self._remedy(config, "that run's settings")
             )
         if causes := ", ".join(changes(self.fingerprint(), fingerprint or {})):
             raise StaleRun(
                 f"{self.path} holds a run that differs in {causes}.\n"
-                "Give another --workdir, or undo the change.",
+                + self._remedy(config, "undo the change"),
                 causes,
             )
+
+    def _remedy(self, config: configs.Settings, alternative: str) -> str:
+        if not configs.flatten(config).get("data.verified"):
+            return f"Give another --workdir, or {alternative}."
+        stem = re.sub(r"-checked\d+$", "", self.path.name)
+        paths = (self.path.parent / f"{stem}-checked{number}" for number in itertools.count(1))
+        free = shlex.quote(str(next(path for path in paths if not path.exists())))
+        return f"That run is kept. To train with the checked labels, repeat with --workdir {free}"
 
     @contextlib.contextmanager
     def claim(self, config: configs.Settings, fingerprint: Fingerprint) -> Iterator[None]:

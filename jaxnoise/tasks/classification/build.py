@@ -18,7 +18,7 @@ from jaxnoise.data.dataset import Dataset
 from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
 from jaxnoise.tasks import settings
-from jaxnoise.tasks.classification import pretrained
+from jaxnoise.tasks.classification import pretrained, verified
 from jaxnoise.tasks.classification.auto.task import CrossValidation
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
@@ -36,7 +36,7 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     elif config.method != DEFAULTS["method"]:
         raise UserError("loss=auto has a method of its own. Name a loss, or leave method out.")
     resizing = pretrained.resizing(config)
-    source = _dataset(config, load, resizing)
+    source, checks = _sampled(_dataset(config, load, resizing), config)
     noisy = apply_noise(config.noise, source, jax.random.split(jax.random.key(config.seed))[0])
 
     dataset = source
@@ -51,11 +51,11 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
     task: Classification
     if cross_fit:
         task = CrossValidation.create(
-            _with_spec(dataset, spec), noisy.labels, spec, pipeline, config
+            _with_spec(dataset, spec), noisy.labels, spec, pipeline, config, verified=checks
         )
     else:
         task = _with_named_loss(dataset, noisy, spec, pipeline, config)
-    task = dataclasses.replace(task, pictures=source if encoder else None)
+    task = dataclasses.replace(task, verified=checks, pictures=source if encoder else None)
     _check_model(task, spec)
     recipe = config.loss
     if not cross_fit and type(task.method) is not methods.Method:
@@ -66,6 +66,8 @@ def build(config: ConfigDict, load: Loader) -> tuple[Classification, list[str]]:
         f"Training {spec.network} with {recipe} on {len(task.train_rows):,} examples of "
         f"{dataset.name} in {dataset.num_classes} classes.",
     ]
+    if checks:
+        lines += _notes_on_checks(checks, cross_fit)
     if task.verdict is not None:
         word = "guaranteed" if task.verdict.guaranteed else "not guaranteed"
         lines.append(f"Noise tolerance is {word}. {task.verdict.reason}")
@@ -136,7 +138,7 @@ def _dataset(config: ConfigDict, load: Loader, resizing: Resizing | None) -> Dat
     data = config.data
     if not data.source:
         raise UserError("There is no data. Name some with --config.data.source=NAME_OR_PATH.")
-    dataset = load(
+    return load(
         data.source,
         test_source=data.test_source,
         image_size=data.image_size,
@@ -144,12 +146,33 @@ def _dataset(config: ConfigDict, load: Loader, resizing: Resizing | None) -> Dat
         table_options=table_options(config),
         embedder=pretrained.load_text_encoder,
     )
-    size = len(dataset.train)
+
+
+def _sampled(dataset: Dataset, config: ConfigDict) -> tuple[Dataset, verified.Verified | None]:
+    """Returns the examples to train on, and the labels among them that a person has checked."""
+    data, size, checks = config.data, len(dataset.train), None
+    if data.verified:
+        is_corrupted = config.noise != DEFAULTS["noise"]  # Then a page showed other labels.
+        examples = verified.Examples.of(dataset, None if is_corrupted else dataset.train.labels)
+        columns = data.id_column, data.label_column
+        checks = verified.read(data.verified, examples, *columns, data.encoding)
     settings.check_train_size(data.train_size, size)
     if not data.train_size:
-        return dataset
+        return dataset, checks
     rows = splitting.fixed_sample(size, data.train_size)
-    return dataclasses.replace(dataset, train=dataset.train.take(rows))
+    return dataclasses.replace(dataset, train=dataset.train.take(rows)), checks and checks.take(
+        rows
+    )
+
+
+def _notes_on_checks(checks: verified.Verified, cross_fit: bool) -> list[str]:
+    notes = [f"Labels that a person has checked, and training trusts: {checks.checked.sum():,}"]
+    if not cross_fit and not checks.sample.any():
+        notes.append(
+            "  If some were drawn at random, write `random` for them in a column `sample`, or use "
+            "loss=auto. They then narrow the estimated share of wrong labels."
+        )
+    return notes
 
 
 def _hold_out(

@@ -1,10 +1,11 @@
-"""A copy of a training table in which wrong labels are replaced, and nothing else."""
+"""A copy of a training table with wrong labels replaced, or for other data a table of labels."""
 
 import collections
 
 import numpy as np
 from etils import epath
 
+from jaxnoise import files
 from jaxnoise.data import tables
 from jaxnoise.data.tables import matching
 from jaxnoise.data.tables.table import listing
@@ -13,6 +14,7 @@ from jaxnoise.files import PathLike
 from jaxnoise.tasks.classification import review as reviews
 from jaxnoise.tasks.classification.finished_run import FinishedRun, save
 from jaxnoise.tasks.classification.review import Review
+from jaxnoise.tasks.classification.verified import class_ids as to_class_ids
 
 _GIVE_TABLE = "Give the table that was trained on as --input."
 _PRINTED_CLASSES = 50
@@ -27,24 +29,26 @@ def correct(
 ) -> int:
     """Writes a copy of the training table with suggested labels in place of wrong ones.
 
-    It prints each class's size before and after. No existing file is ever written.
+    It prints each class's size before and after. No existing file is ever written. For a folder
+    of images it writes a table of `path` and `label`, and for arrays one of `id` and `label`.
 
     Args:
-      workdir: The folder of a finished run on a table.
+      workdir: The folder of a finished classification run.
       output: A new file in the table's format, or else a new .csv or .tsv file.
-      source: The training table, if it has moved.
-      issues: A reviewed copy of `label_issues.csv`, of which every flagged row is applied. Without
-        one, only the flagged rows that are `safe` change. Edits are applied in either case.
+      source: The training table or folder, if it has moved.
+      issues: A table of `id` and `label` that a person has checked, such as the report's
+        `decisions.csv`. Other rows change if they are `safe`, as all do without it. Or else a
+        reviewed copy of `label_issues.csv`, of which every flagged row is applied.
 
     Returns:
       The number of labels that were changed.
     """
     run = FinishedRun(workdir)
-    if run.preprocessing is None:
-        raise UserError(f"The run in {run.path} was not on a table. See its label_issues.csv.")
     target = epath.Path(output).expanduser()
     if target.exists():
         raise UserError(f"{target} already exists. Give an --output that is new.")
+    if run.preprocessing is None:
+        return _write_labels(run, target, source, issues)
     file = epath.Path(source or run.settings["data.source"]).expanduser()
     if not file.exists():
         raise UserError(f"There is no file {file}. {_GIVE_TABLE}")
@@ -52,7 +56,7 @@ def correct(
     table = run.read_table(file, [label, run.settings["data.id_column"] or "id"])
     column = table.require(label, _GIVE_TABLE)
     class_names = run.spec.class_names
-    before = reviews.class_ids(table.columns[column], class_names)
+    before = to_class_ids(table.columns[column], class_names)
 
     review = reviews.read(run, issues)
     rows = _present_rows(run, review, table, before)[review.accepted]
@@ -65,6 +69,44 @@ def correct(
     print(*_summary(class_names, before, after, int(review.undecided.sum())), *notes, sep="\n")
     save(target, content)
     return len(rows)
+
+
+def _write_labels(
+    run: FinishedRun, target: epath.Path, source: PathLike | None, issues: PathLike | None
+) -> int:
+    """Writes the label of every example that the run audited, and returns how many changed."""
+    separator = {".csv": ",", ".tsv": "\t"}.get(target.suffix.lower())
+    if separator is None:
+        raise UserError(f"Cannot write {target}. Give an --output that ends in .csv or .tsv.")
+    audited = reviews.read(run)
+    review = reviews.read(run, issues) if issues else audited
+    order = np.argsort(audited.rows)
+    before, after = audited.given[order], audited.given[order]
+    changed = np.searchsorted(audited.rows[order], review.rows[review.accepted])
+    after[changed] = review.suggested[review.accepted]
+
+    column, names = "id", [files.without_apostrophe(audited.ids[line]) for line in order]
+    if not all(name.isdecimal() for name in names):
+        folder = epath.Path(source or run.settings["data.source"]).expanduser()
+        column, names = "path", _paths(folder, names, target)
+    class_names = run.spec.class_names
+    lines = zip(names, (class_names[k] for k in after), strict=True)
+    print(*_summary(class_names, before, after, int(review.undecided.sum())), sep="\n")
+    print(f"The table lists the {len(names):,} training examples of the run. Nothing was moved.")
+    save(target, files.to_csv([column, "label"], lines, separator))
+    return len(changed)
+
+
+def _paths(folder: epath.Path, names: list[str], table: epath.Path) -> list[str]:
+    """Returns the images' paths: from the table's folder if they are under it, or else whole."""
+    if not (folder / names[0]).exists():
+        raise UserError(f"There is no image {folder / names[0]}. Give their folder as --input.")
+    start = str(folder)
+    if files.is_local(folder):
+        whole, home = folder.resolve(), table.parent.resolve()
+        # With `./`, no path can pass for a spreadsheet's formula.
+        start = f"./{whole.relative_to(home)}" if whole.is_relative_to(home) else str(whole)
+    return [f"{start}/{name}" for name in names]
 
 
 def _present_rows(
@@ -144,5 +186,5 @@ def _summary(
         lines.append(f"  and {len(order) - _PRINTED_CLASSES:,} more, which lose no larger share")
     lines.append(f"Flagged rows left for review: {undecided:,}")
     if undecided:
-        lines.append("To change them, review a copy of label_issues.csv and give it as --issues.")
+        lines.append("Review them in report.html, and give its decisions.csv as --issues.")
     return lines

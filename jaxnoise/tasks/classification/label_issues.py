@@ -1,6 +1,7 @@
 """The files that tell a user which labels to look at: label_issues.csv and audit.json."""
 
 import collections
+import dataclasses
 import functools
 import json
 from collections.abc import Iterable, Sequence
@@ -14,6 +15,7 @@ from jaxnoise.audit import Issues, Tally
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.files import to_csv, to_npz
 from jaxnoise.tasks.classification import excerpts
+from jaxnoise.tasks.classification.verified import Verified
 
 _SUSPECTS, _SAMPLE, _PAIRS = 1000, 200, 10
 _SAMPLE_SEED = 7_340_033  # Not a seed with which someone may have shuffled or spoiled the labels.
@@ -40,6 +42,15 @@ def _likeliest(probabilities: jax.Array, labels: jax.Array, count: int) -> Tally
     return Tally.empty(size, num_classes, count).add(jnp.arange(size), labels, probabilities)
 
 
+def join(parts: Sequence[tuple[np.ndarray, Issues]]) -> Issues:
+    """Joins the audits of some rows each. The first one's estimate of the noise counts."""
+    order = np.argsort(np.concatenate([rows for rows, _ in parts]))
+    names = "suggested", "score", "flagged", "safe", "posterior", "verified"
+    by_row = [{name: getattr(issues, name) for name in names} for _, issues in parts]
+    joined = jax.tree.map(lambda *arrays: np.concatenate(arrays)[order], *by_row)
+    return dataclasses.replace(parts[0][1], **joined)
+
+
 class LabelIssues(NamedTuple):
     """The audit's word on each row of `dataset.train`. `audit.Issues` explains the arrays."""
 
@@ -49,29 +60,30 @@ class LabelIssues(NamedTuple):
     score: np.ndarray
     flagged: np.ndarray
     safe: np.ndarray
+    verified: np.ndarray
     summary: dict[str, Any]
 
     @classmethod
     def of(
         cls, dataset: Dataset, given: np.ndarray, parts: Sequence[tuple[np.ndarray, Issues]]
     ) -> Self:
-        """Joins the audits of some rows each. The first one's estimate of the noise counts."""
-        order = np.argsort(np.concatenate([rows for rows, _ in parts]))
-        suggested, score, flagged, safe = (
-            np.concatenate([getattr(issues, name) for _, issues in parts])[order]
-            for name in ("suggested", "score", "flagged", "safe")
-        )
-        first = parts[0][1]
+        """Summarizes the audits of some rows each. Checked rows are counted apart."""
+        issues = join(parts)
+        flagged, safe, verified = issues.flagged, issues.safe, issues.verified
         summary = {
-            "estimated_noise_rate": first.noise.rate if first.noise.informative else None,
-            "estimated_noise_range": list(first.noise_range),
-            "weak": bool(first.weak),
-            "flagged": int(flagged.sum()),
-            "safe": int(safe.sum()),
+            "estimated_noise_rate": issues.noise.rate if issues.noise.informative else None,
+            "estimated_noise_range": list(issues.noise_range),
+            "weak": bool(issues.weak),
+            "flagged": int(np.sum(flagged & ~verified)),
+            "safe": int(np.sum(safe & ~verified)),
         }
-        return cls(dataset, given, suggested, score, flagged, safe, summary)
+        if verified.any():
+            summary |= {"verified": int(verified.sum()), "mended": int(flagged[verified].sum())}
+        return cls(dataset, given, issues.suggested, issues.score, flagged, safe, verified, summary)
 
-    def files(self, accuracies: dict[str, Any]) -> dict[str, bytes | str]:
+    def files(
+        self, accuracies: dict[str, Any], checks: Verified | None = None
+    ) -> dict[str, bytes | str]:
         """Returns the files by name. `correct` tells a user's edits by the untouched .npz."""
         untouched = to_npz(
             row=self.dataset.train.ids,
@@ -82,7 +94,7 @@ class LabelIssues(NamedTuple):
         return {
             "label_issues.csv": self._csv(),
             "label_issues.npz": untouched,
-            "audit.json": self._json(accuracies),
+            "audit.json": self._json(accuracies, checks),
         }
 
     def _csv(self) -> str:
@@ -95,21 +107,25 @@ class LabelIssues(NamedTuple):
             "flagged": np.where(self.flagged, "true", "false"),
             "safe": np.where(self.safe, "true", "false"),
         }
-        if self.dataset.fields is not None:  # Votes on one item share a table's id, but no row.
+        if self.verified.any():
+            columns["verified"] = np.where(self.verified, "true", "false")
+        # Votes on one item share a table's id, but no row.
+        if self.dataset.fields is not None or train.names is not None:
             columns["row"] = train.ids
         order = self._order()
         rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
         return to_csv(list(columns), rows)
 
-    def _json(self, accuracies: dict[str, Any]) -> bytes:
+    def _json(self, accuracies: dict[str, Any], checks: Verified | None) -> bytes:
         names, flagged = self.dataset.class_names, self.flagged
         pairs = zip(self.given[flagged].tolist(), self.suggested[flagged].tolist(), strict=True)
-        ids = self.dataset.train.names
+        ids, order = self.dataset.train.names, self._order()
         content = {
             **self.summary,
             "size": len(flagged),
-            "suspects": self._examples(self._order()[:_SUSPECTS]),
+            "suspects": self._examples(order[~self.verified[order]][:_SUSPECTS]),
             "random": self._examples(self._random_rows()),
+            "checked": self._checked(checks.sample) if checks else [],
             "ids_repeat": ids is not None and len(set(ids.tolist())) < len(ids),
             "confused": [
                 {"given": names[given], "suggested": names[suggested], "count": count}
@@ -124,19 +140,26 @@ class LabelIssues(NamedTuple):
 
     def _examples(self, rows: np.ndarray) -> list[dict[str, Any]]:
         """Returns what a person needs to review these rows."""
-        train, names = self.dataset.train, self.dataset.class_names
+        shown = zip(rows, excerpts.of_rows(self.dataset, rows), strict=True)
+        return [self._verdict(row) | excerpt for row, excerpt in shown]
+
+    def _checked(self, sample: np.ndarray) -> list[dict[str, Any]]:
+        """Returns the earlier decisions, which the page saves again with its new ones."""
         return [
-            {
-                "id": str((train.ids if train.names is None else train.names)[row]),
-                "row": int(train.ids[row]),
-                "given": names[self.given[row]],
-                "suggested": names[self.suggested[row]],
-                "score": float(self.score[row]),
-                "flagged": bool(self.flagged[row]),
-                **excerpt,
-            }
-            for row, excerpt in zip(rows, excerpts.of_rows(self.dataset, rows), strict=True)
+            self._verdict(row) | {"sample": "random" if sample[row] else "suspect"}
+            for row in np.flatnonzero(self.verified).tolist()
         ]
+
+    def _verdict(self, row: int) -> dict[str, Any]:
+        train, names = self.dataset.train, self.dataset.class_names
+        return {
+            "id": str((train.ids if train.names is None else train.names)[row]),
+            "row": int(train.ids[row]),
+            "given": names[self.given[row]],
+            "suggested": names[self.suggested[row]],
+            "score": float(self.score[row]),
+            "flagged": bool(self.flagged[row]),
+        }
 
     def _random_rows(self) -> np.ndarray:
         """Returns a uniform sample in random order, the same in every run on this data."""

@@ -9,6 +9,7 @@ from flax import nnx, struct
 from jaxnoise import methods
 from jaxnoise.audit import Tally
 from jaxnoise.data.augment import Augmentation
+from jaxnoise.losses import cross_entropy
 from jaxnoise.mesh import Tree
 from jaxnoise.training.task import Arrays, StepInfo
 
@@ -23,9 +24,11 @@ class ClassificationObjective:
     Attributes:
       method: Gives each example's loss.
       inputs: Every example's input, on the device; None if batches bring their own.
-      labels: Every example's given label.
+      labels: Every example's label.
       num_classes: The number of classes.
       augmentation: Applied with a key that depends on the epoch, the row and the view alone.
+      trusted: Whether each label has been checked, if any has. Such a label also gets
+        cross-entropy, so that no robust loss or method discounts it as noise.
     """
 
     method: methods.Method
@@ -33,6 +36,7 @@ class ClassificationObjective:
     labels: Any
     num_classes: int = struct.field(pytree_node=False)
     augmentation: Augmentation = struct.field(pytree_node=False)
+    trusted: Any = None
 
     def init(self, weights: Tree) -> dict[str, Tree]:
         size = len(self.labels)
@@ -58,6 +62,9 @@ class ClassificationObjective:
         losses, logits = self.method.losses(state["method"], net, self._examples(batch, info))
         if losses.shape != batch["weight"].shape:
             raise ValueError(f"A method must return a loss per example, not shape {losses.shape}.")
+        if self.trusted is not None:
+            rows = batch["row"]
+            losses += cross_entropy()(logits, self.labels[rows], where=self.trusted[rows])
         return jnp.where(batch["weight"] > 0, losses, 0).sum(), logits
 
     def update(

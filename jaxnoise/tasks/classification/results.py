@@ -78,6 +78,11 @@ def closing_lines(summary: dict[str, Any], per_class: list[dict[str, Any]]) -> l
         lines.append(
             "The model is weak, so many of its flags are its own mistakes. Check each one."
         )
+    if "verified" in summary:
+        lines.append(
+            f"Labels checked: {summary['verified']:,}, of which {summary['mended']:,} were wrong. "
+            "The share above includes those, and the flags for review do not."
+        )
     if "memorized" in summary:
         lines.append(f"Realized noise rate: {summary['noise_rate']:.2%} of labels are wrong")
         lines.append(f"Wrong labels memorized: {summary['memorized']:.2%}")

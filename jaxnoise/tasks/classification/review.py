@@ -3,16 +3,17 @@
 import contextlib
 import io
 import json
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxnoise.data import tables
-from jaxnoise.data.tables import spellings
+from jaxnoise.data.tables import matching, spellings
 from jaxnoise.errors import UserError
-from jaxnoise.files import PathLike
+from jaxnoise.files import PathLike, without_apostrophe
+from jaxnoise.tasks.classification import verified
 from jaxnoise.tasks.classification.finished_run import FinishedRun
+from jaxnoise.tasks.classification.verified import class_ids, map_cells
 
 _ISSUES = "label_issues.csv"
 _UNTOUCHED = "label_issues.npz"  # The run's verdicts again, where nobody edits them.
@@ -50,9 +51,36 @@ class _Verdicts(NamedTuple):
 
 
 def read(run: FinishedRun, reviewed_copy: PathLike | None = None) -> Review:
-    """Reads a reviewed copy, in which every flag counts, or else the run's own file."""
-    table = run.read_table(reviewed_copy or run.path / _ISSUES, _COLUMNS)
-    now, given = _parse(table, run.spec.class_names)
+    """Reads the run's own file, or a person's: a table of decisions, or a copy of that file."""
+    if not reviewed_copy:
+        return _of_issues(run, run.read_table(run.path / _ISSUES, _COLUMNS), reviewed_copy=False)
+    names = "label", run.settings["data.label_column"], "id", *_COLUMNS
+    table = tables.read(reviewed_copy, names, run.settings["data.encoding"])
+    if table.find("suggested_label") or table.find("flagged"):
+        return _of_issues(run, table, reviewed_copy=True)
+    return _with_decisions(run, read(run), reviewed_copy)
+
+
+def _with_decisions(run: FinishedRun, review: Review, path: PathLike) -> Review:
+    """Lets checked labels override the run's verdicts on their rows."""
+    contents = None
+    if (run.path / matching.FILE).exists():
+        contents = run.read(matching.FILE, matching.from_file)[0].features
+    lines = zip(review.ids, review.rows, strict=True)
+    ids = [without_apostrophe(cell) or f"row {row}" for cell, row in lines]
+    examples = verified.Examples(ids, review.rows, review.given, run.spec.class_names, contents)
+    options = (run.settings[f"data.{key}"] for key in ("id_column", "label_column", "encoding"))
+    decisions = verified.read(path, examples, *options)
+    return review._replace(
+        suggested=decisions.over(review.suggested),
+        accepted=np.where(decisions.checked, decisions.labels != review.given, review.accepted),
+        undecided=review.undecided & ~decisions.checked,
+    )
+
+
+def _of_issues(run: FinishedRun, table: tables.Table, *, reviewed_copy: bool) -> Review:
+    """In a reviewed copy every flag counts, and in the run's own file only the safe ones."""
+    now, given = _parse(run, table)
     if (run.path / _UNTOUCHED).exists():
         original = run.read(_UNTOUCHED, _parse_untouched)
     else:
@@ -67,7 +95,7 @@ def read(run: FinishedRun, reviewed_copy: PathLike | None = None) -> Review:
     rewritten = now.suggested != was.suggested
     approved = (now.flagged & ~was.flagged) | (safe & ~was.safe)
     rejected = (was.flagged & ~now.flagged) | (was.safe & ~safe)
-    by_default = now.flagged & (safe | bool(reviewed_copy))
+    by_default = now.flagged & (safe | reviewed_copy)
     differs = now.suggested != given
     accepted = differs & (rewritten | ((by_default | approved) & ~rejected))
     undecided = differs & now.flagged & ~accepted
@@ -76,34 +104,18 @@ def read(run: FinishedRun, reviewed_copy: PathLike | None = None) -> Review:
     return Review(table.where, now.row, ids, given, now.suggested, accepted, undecided)
 
 
-def class_ids(cells: np.ndarray, class_names: Sequence[str]) -> np.ndarray:
-    """Returns the class that each cell names, or -1."""
-    find = spellings.finder(class_names)
-
-    def class_id(cell: str) -> int:
-        # In label_issues.csv, a name that looks like a formula has gained an apostrophe.
-        found = (find(text) for text in (cell, cell.removeprefix("'")))
-        return next((k for k in found if k is not None), -1)
-
-    return _map(class_id, cells)
-
-
-def _map(function: Callable[[str], int], cells: np.ndarray) -> np.ndarray:
-    """Applies a function once to each distinct cell."""
-    typed = cells.tolist()
-    by_cell = {cell: function(cell) for cell in set(typed)}
-    return np.array([by_cell[cell] for cell in typed], np.int64)
-
-
-def _parse(table: tables.Table, class_names: Sequence[str]) -> tuple[_Verdicts, np.ndarray]:
+def _parse(run: FinishedRun, table: tables.Table) -> tuple[_Verdicts, np.ndarray]:
     """Returns the verdicts in a file, and the given labels."""
+    class_names = run.spec.class_names
+    numbered = run.preprocessing is None  # The id of an array's example is its row.
 
     def cells(column: str) -> np.ndarray:
         return table.columns[table.require(column, f"Keep the columns of {_ISSUES}.")]
 
-    rows = _map(_row_number, cells("row"))
+    numbers = cells("row" if table.find("row") or not numbered else "id")
+    rows = map_cells(_row_number, numbers)
     if (rows < 0).any():
-        typed = cells("row")[rows.argmin()]
+        typed = numbers[rows.argmin()]
         raise UserError(f"`row` is {typed[:20]!r} in {table.where}. Restore or drop that line.")
     distinct, counts = np.unique(rows, return_counts=True)
     if counts.max() > 1:
@@ -119,7 +131,7 @@ def _parse(table: tables.Table, class_names: Sequence[str]) -> tuple[_Verdicts, 
         return values
 
     def flags(column: str) -> np.ndarray:
-        values = _map(lambda cell: _FLAGS.get(spellings.key(cell), -1), cells(column))
+        values = map_cells(lambda cell: _FLAGS.get(spellings.key(cell), -1), cells(column))
         return checked(column, values, "unclear. Write true or false.").astype(bool)
 
     no_class = "no class. Correct it; if a spreadsheet has changed it, import that column as text."
@@ -144,7 +156,7 @@ def _parse_untouched(content: bytes) -> _Verdicts:
 
 def _recover(run: FinishedRun, table: tables.Table) -> _Verdicts:
     """Returns what a run wrote, as far as its own label_issues.csv still tells."""
-    verdicts, given = _parse(table, run.spec.class_names)
+    verdicts, given = _parse(run, table)
     audited = run.read("audit.json", lambda content: json.loads(content)["size"])
     _check_complete(table.where, audited - len(table))
     if table.find("safe") or not (score := table.find("score")):

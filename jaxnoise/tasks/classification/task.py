@@ -19,6 +19,7 @@ from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import label_issues, results
 from jaxnoise.tasks.classification.inputs import InputPipeline, softmax
 from jaxnoise.tasks.classification.objective import ClassificationObjective
+from jaxnoise.tasks.classification.verified import Verified
 from jaxnoise.theory import Tolerance
 from jaxnoise.training import fingerprint
 from jaxnoise.training.task import MAX_FEATURE_ROWS, Results
@@ -41,6 +42,7 @@ class Classification:
       pipeline: How inputs are batched and augmented.
       seed: Decides the initial weights and the order of examples.
       verdict: Whether the loss tolerates the noise behind `given`, if that is known.
+      verified: The labels that a person has checked, if any.
       pictures: The data before an encoder turned its pictures into vectors, if one did.
       overrides: The settings that the task decides for itself.
     """
@@ -54,6 +56,7 @@ class Classification:
     pipeline: InputPipeline
     seed: int
     verdict: Tolerance | None = None
+    verified: Verified | None = None
     pictures: Dataset | None = None
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     trainable: nnx.filterlib.Filter = nnx.Param
@@ -67,15 +70,21 @@ class Classification:
         return len(self.train_rows)
 
     @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """The labels to learn: the checked ones, and elsewhere the given ones."""
+        return self.verified.over(self.given) if self.verified else self.given
+
+    @functools.cached_property
     def objective(self) -> ClassificationObjective:
         inputs = self.dataset.train.inputs
         resident = isinstance(inputs, np.ndarray) and inputs.nbytes <= MAX_RESIDENT_BYTES
         return ClassificationObjective(
             self.method,
             inputs if resident else None,
-            self.given,
+            self.labels,
             self.dataset.num_classes,
             self.pipeline.augmentation,
+            self.verified.checked if self.verified else None,
         )
 
     @property
@@ -116,7 +125,7 @@ class Classification:
         metrics = self.fit_metrics(mesh.fetch(state["memory"]["predicted"])[self.train_rows])
         if len(rows := self.validation_rows):
             predicted = self.pipeline.predict(model, self.dataset.train.inputs, rows)
-            metrics["validation_accuracy"] = float(np.mean(predicted == self.given[rows]))
+            metrics["validation_accuracy"] = float(np.mean(predicted == self.labels[rows]))
         return metrics | self.test_metrics(functools.partial(self.pipeline.predict, model))
 
     def fit_metrics(self, predicted: np.ndarray) -> dict[str, float]:
@@ -152,6 +161,10 @@ class Classification:
                 (held_out, find_issues(labels, unseen, items=items[held_out], noise=issues.noise))
             ]
             predicted = unseen.most_likely()
+        if self.verified:  # The model has learnt them, so only the table can say which are random.
+            joined, (checked, sample) = label_issues.join(audits), self.verified
+            issues = audit.with_verified(joined, self.given, checked, items=items, sample=sample)
+            audits = [(np.arange(len(self.given)), issues)]
 
         summary: dict[str, Any] = self.fit_metrics(self.pipeline.predict(model, inputs, rows))
         summary["underfit"] = summary.get("fitted", summary["train_accuracy"]) < _UNDERFIT
@@ -181,7 +194,7 @@ class Classification:
         """
         dataset, (rows, predicted) = self.dataset, held_out
         issues = label_issues.LabelIssues.of(self.pictures or dataset, self.given, audits)
-        split, labels = None, self.given[rows]
+        split, labels = None, self.labels[rows]
         if dataset.tests:
             split = "test" if "test" in dataset.tests else next(iter(dataset.tests))
             predicted, labels = predict(dataset.tests[split].inputs), dataset.tests[split].labels
@@ -194,7 +207,7 @@ class Classification:
             "num_classes": dataset.num_classes,
             **summary,
         }
-        saved = {**dataset.files, **issues.files(accuracies)}
+        saved = {**dataset.files, **issues.files(accuracies, self.verified)}
         saved["evidence.npz"] = self._report_arrays(model, rows)
         if tally.classes is None:
             mean = np.asarray(tally.sums / tally.sums.sum(axis=1, keepdims=True))

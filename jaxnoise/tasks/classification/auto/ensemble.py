@@ -1,6 +1,7 @@
 """The fold models of every kind, mixed by out-of-fold likelihood: the audit and the final model."""
 
 import dataclasses
+import functools
 import io
 import json
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from jaxnoise.tasks.classification.auto.networks import FOLDS, FoldNetworks, Mem
 from jaxnoise.tasks.classification.auto.trees import FoldTrees
 from jaxnoise.tasks.classification.classifier import ClassifierSpec, Scaling
 from jaxnoise.tasks.classification.inputs import InputPipeline, Inputs
+from jaxnoise.tasks.classification.verified import Verified
 
 NETWORKS = "networks"
 MAX_FITTED_ROWS = 100_000  # The networks alone learn from more.
@@ -146,11 +148,13 @@ def combine(
     spec: ClassifierSpec,
     scaling: Scaling,
     inputs: Inputs,
-    labels: np.ndarray,
+    given: np.ndarray,
     folds: np.ndarray,
     items: np.ndarray,
+    verified: Verified | None,
 ) -> Fitted:
     """Fits the other kinds of model beside the networks, mixes all, and audits the labels."""
+    labels = verified.over(given) if verified else given
     num_classes = len(spec.class_names)
     models: dict[str, FoldModels] = {NETWORKS: networks}
     rows = sample_rows(spec, labels, folds, MAX_FITTED_ROWS)
@@ -167,8 +171,13 @@ def combine(
             for rows in _chunks(np.flatnonzero(folds == fold), num_classes):
                 yield rows, _mix(models, weights, take(inputs, rows), [fold])
 
-    tally = label_issues.gather(out_of_fold(), labels, num_classes)
-    issues = audit.find_issues(labels, tally, items=items, num_classes=num_classes, cautious=True)
+    tally = label_issues.gather(out_of_fold(), given, num_classes)
+    find_issues = functools.partial(
+        audit.find_issues, predictions=tally, items=items, num_classes=num_classes, cautious=True
+    )
+    issues = find_issues(given, verified=verified.labels if verified else None)
+    if verified:  # The noise to undo is what the models have learnt, which is less.
+        issues = dataclasses.replace(issues, calibration=find_issues(labels).calibration)
     return Fitted(Ensemble(models, weights, issues.calibration, spec), issues, tally)
 
 

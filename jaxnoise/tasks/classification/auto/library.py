@@ -16,6 +16,7 @@ from jaxnoise.tasks.classification.auto.ensemble import Fitted
 from jaxnoise.tasks.classification.auto.task import CrossValidation
 from jaxnoise.tasks.classification.classifier import ClassifierSpec
 from jaxnoise.tasks.classification.inputs import InputPipeline
+from jaxnoise.tasks.classification.verified import Verified
 
 SETTINGS = (
     *("seed", "epochs", "patience", "batch_size", "microbatches", "shard_parameters"),
@@ -29,6 +30,7 @@ def fit(
     *,
     network: Callable[..., nnx.Module] | None = None,
     items: np.ndarray | None = None,
+    verified: np.ndarray | None = None,
     settings: configs.Settings | None = None,
 ) -> Fitted:
     """Trains on noisy labels by cross-validation, and returns a model and an audit of each label.
@@ -40,6 +42,8 @@ def fit(
         `input_shape`, `num_classes`, `rngs` and `dtype` that it declares. By default, a network
         that suits the inputs.
       items: `[N]` an id that the rows of one item share, if several people have labelled it.
+      verified: `[N]` the class that a person has found to be true, or -1 where nobody has checked.
+        Training trusts these, and so does the audit; see `audit.with_verified`.
       settings: Changes to the `custom` config's training, such as `{"seed": 1, "epochs": 5}`.
     """
     check_settings(settings or {}, SETTINGS, "auto.fit")
@@ -50,13 +54,16 @@ def fit(
         if np.shape(items) != (len(train),):
             raise UserError(f"Give one item per label: {len(train):,}, not {np.shape(items)}.")
         items = np.unique(items, return_inverse=True)[1]
+    checks = None if verified is None else _verified(np.asarray(verified), dataset)
 
     pipeline = InputPipeline.of(dataset, config)
     name, shape = "own" if network else config.model.name, pipeline.input_shape(train.inputs)
     spec = ClassifierSpec.of(dataset, name, config.model.dtype, shape, cross_fit=True)
     with jax.set_mesh(mesh.create()):
         shared.check_batch(config.batch_size, config.microbatches)
-        task = CrossValidation.create(dataset, train.labels, spec, pipeline, config, network, items)
+        task = CrossValidation.create(
+            dataset, train.labels, spec, pipeline, config, network, items, checks
+        )
         return task.combine(shared.fit(task, config, folder=None).model)
 
 
@@ -64,6 +71,19 @@ def check_settings(settings: configs.Settings, known: tuple[str, ...], caller: s
     """Refuses a setting that does not begin as one of the `known` does."""
     if unused := [key for key in configs.flatten(settings) if not key.startswith(known)]:
         raise UserError(f"{caller} has no use for {unused[0]}. It takes {', '.join(known)}.")
+
+
+def _verified(labels: np.ndarray, dataset: Dataset) -> Verified:
+    size, classes = len(dataset.train), range(-1, dataset.num_classes)
+    if (
+        labels.shape != (size,)
+        or labels.dtype.kind not in "iu"
+        or not np.isin(labels, classes).all()
+    ):
+        raise UserError(
+            f"Give verified as {size:,} class ids below {classes.stop}, with -1 for unchecked."
+        )
+    return Verified(labels.astype(np.int64), np.zeros(size, bool))
 
 
 def _dataset(inputs: np.ndarray, labels: np.ndarray) -> Dataset:

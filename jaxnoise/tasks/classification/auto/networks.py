@@ -30,9 +30,11 @@ class CrossFit(methods.Method):
     Attributes:
       loss: The VCE of the first epoch.
       folds: Each row's fold.
+      trusted: Whether each label has been checked, if any has. For those, u is 0: cross-entropy.
     """
 
     folds: Any
+    trusted: Any = None
 
     def init(self, labels: jax.Array, num_classes: int, weights: Any) -> losses.Loss:
         return self.loss
@@ -46,7 +48,11 @@ class CrossFit(methods.Method):
         sees = folds[:, None] != jnp.arange(FOLDS)
         # The metrics of memorization are about a member that has learnt from the row.
         seen_logits = logits[jnp.arange(len(logits)), (folds + 1) % FOLDS]
-        return state(logits, labels, where=sees).sum(axis=1) / (FOLDS - 1), seen_logits
+        each = state(logits, labels, where=sees)
+        if self.trusted is not None:
+            unbounded = losses.cross_entropy()(logits, labels, where=sees)
+            each = jnp.where(self.trusted[batch.rows][:, None], unbounded, each)
+        return each.sum(axis=1) / (FOLDS - 1), seen_logits
 
 
 def bounded_loss(uniform: float, num_classes: int) -> losses.Loss:

@@ -25,7 +25,9 @@ from jaxnoise.tasks.classification.auto.networks import (
 )
 from jaxnoise.tasks.classification.classifier import ClassifierSpec, Scaling
 from jaxnoise.tasks.classification.inputs import InputPipeline
+from jaxnoise.tasks.classification.objective import ClassificationObjective
 from jaxnoise.tasks.classification.task import Classification
+from jaxnoise.tasks.classification.verified import Verified
 from jaxnoise.training.task import Results
 
 MIN_EXAMPLES = 10
@@ -63,6 +65,7 @@ class CrossValidation(Classification):
         config: ConfigDict,
         own: Callable | None = None,
         items: np.ndarray | None = None,
+        verified: Verified | None = None,
     ) -> Self:
         """Returns the task for these labels.
 
@@ -80,20 +83,25 @@ class CrossValidation(Classification):
         if dataset.fields is not None:  # A table's numbers come with a scale that outliers spare.
             scaling.std[: spec.numbers] = 1
 
+        labels, trusted = (verified.over(given), verified.checked) if verified else (given, None)
+
         def build_model(key: jax.Array) -> FoldNetworks:
             networks = FoldNetworks(spec, key, restoring=False, own=own)
-            networks.adapt(dataset.train.inputs, spec.scaling_for(networks.members, scaling), given)
+            networks.adapt(
+                dataset.train.inputs, spec.scaling_for(networks.members, scaling), labels
+            )
             return networks
 
         task = cls(
             build_model=build_model,
-            method=CrossFit(bounded_loss(_FIRST_UNIFORM, dataset.num_classes), folds),
+            method=CrossFit(bounded_loss(_FIRST_UNIFORM, dataset.num_classes), folds, trusted),
             dataset=dataset,
             given=given,
             train_rows=np.arange(len(given)),
             validation_rows=np.arange(0),
             pipeline=pipeline,
             seed=config.seed,
+            verified=verified,
             spec=spec,
             scaling=scaling,
             folds=folds,
@@ -101,6 +109,11 @@ class CrossValidation(Classification):
         )
         steps = task.size // pipeline.batch_size
         return dataclasses.replace(task, overrides=_schedule(config, steps))
+
+    @functools.cached_property
+    def objective(self) -> ClassificationObjective:
+        # `CrossFit` trusts the checked labels itself, in every member that sees them.
+        return dataclasses.replace(super().objective, trusted=None)
 
     @property
     def size(self) -> int:
@@ -147,7 +160,14 @@ class CrossValidation(Classification):
         )
         inputs = self.dataset.train.inputs
         return ensemble.combine(
-            networks, self.spec, self.scaling, inputs, self.given, self.folds, self.items
+            networks,
+            self.spec,
+            self.scaling,
+            inputs,
+            self.given,
+            self.folds,
+            self.items,
+            self.verified,
         )
 
     def finish(self, model: FoldNetworks, state: Tree) -> Results:
@@ -157,7 +177,7 @@ class CrossValidation(Classification):
         final, issues, out_of_fold = fitted
         rows, predicted = self.train_rows, out_of_fold.most_likely()
         summary = {
-            "validation_accuracy": float(np.mean(predicted == self.given)),
+            "validation_accuracy": float(np.mean(predicted == self.labels)),
             **self.test_metrics(final.predict),
             "auto": (reasons := _reasons(final)),
         }
@@ -187,7 +207,7 @@ class CrossValidation(Classification):
                 "The networks' held-out predictions are not finite. With another --workdir, use "
                 "model.dtype=float32 or a lower optimizer.learning_rate."
             )
-        return self.given[np.concatenate(by_fold)], np.concatenate(logits)
+        return self.labels[np.concatenate(by_fold)], np.concatenate(logits)
 
 
 def _schedule(config: ConfigDict, steps_per_epoch: int) -> dict[str, Any]:
