@@ -164,9 +164,10 @@ def sweep_plan(
     """Returns one of the paper's tables, in which a user's row takes NRFL's settings."""
     cells = tuple(cells)
     protocol = tuple(cell for cell in cells if "nrfl" in cell.tags)
-    return SweepPlan(
-        f"Additive normalization, {title}", cells, seeds, reports, names=_RATES, protocol=protocol
-    )
+    heading = f"Additive normalization, {title}"
+    paper = "Achieving Noise Robustness by Additive Normalization of Labels"
+    names = {heading: transcript.caption(title, paper), **_RATES}
+    return SweepPlan(heading, cells, seeds, reports, names=names, protocol=protocol)
 
 
 TABLES = {f"additive/{plan.__name__}": plan for plan in (table1, table2, figure1, figure2)}

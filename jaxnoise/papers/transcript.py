@@ -43,6 +43,16 @@ def words(argument: str, form: str) -> list[str]:
     return given + [""] * (count - len(given))
 
 
+def caption(title: str, paper: str) -> str:
+    """Returns a table's title for a manuscript, in which the table has another number.
+
+    >>> caption("Table 2: instance-dependent noise", "Losses")
+    'Instance-dependent noise, after Table 2 of “Losses”'
+    """
+    number, _, subject = title.partition(": ")
+    return f"{subject[:1].upper()}{subject[1:]}, after {number} of “{paper}”"
+
+
 def note(*derived: str) -> str:
     """Returns the `note` of a recipe whose paper leaves these things open, if there are any."""
     text = "; ".join(filter(None, derived))

@@ -46,7 +46,9 @@ def _table(plan: SweepPlan, part: str, results: Sequence[Result], printed: bool)
         body = [["Published"], *lines(published), ["Our runs"], *body]
     has_method = any(result.run.settings["method"] != DEFAULTS["method"] for result in results)
     header = ["Method" if has_method else "Loss", *map(name, columns)]
-    title = f"{name(plan.title)} ({name(part)})" if part else name(plan.title)
+    title = name(plan.title)
+    if part:
+        title = f"{name(part)}. {title}" if printed else f"{title} ({part})"
     cells = [result.run.cell for result in results]
     notes = [
         _legend(results),

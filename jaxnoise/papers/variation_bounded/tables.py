@@ -296,11 +296,13 @@ def _plan(
     printed: Mapping[str, str] | None = None,
 ) -> SweepPlan:
     noises = {noise: names.of_word(noise) for data in _CIFAR for noise in NOISES[data]}
+    heading = f"Variation-bounded losses, {title}"
+    caption = transcript.caption(title, "Variation-Bounded Losses for Learning with Noisy Labels")
     return SweepPlan(
-        f"Variation-bounded losses, {title}",
+        heading,
         tuple(cells),
         seeds,
-        names={**noises, **(printed or {})},
+        names={heading: caption, **noises, **(printed or {})},
         protocol=tuple(cell for cell in cells if cell.tags[:2] in _PROTOCOL.items()),
     )
 
