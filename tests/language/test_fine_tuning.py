@@ -220,6 +220,7 @@ def test_a_lone_file_is_scored_on_a_held_out_part(settings):
         ({"model.name": "./absent"}, "not a folder"),
         ({"loss": "auto"}, "is for classifiers"),
         ({"method": "elr()"}, "method is for classifiers"),
+        ({"data.verified": "checked.csv"}, "data.verified is for classifiers"),
         ({"epochs": 0}, "needs a number of epochs"),
         ({"language.lora_rank": 2, "language.lora_alpha": 0}, "adapters cannot learn"),
     ],

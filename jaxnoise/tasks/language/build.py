@@ -98,6 +98,8 @@ def _check(config: ConfigDict) -> None:
         raise UserError("A method is for classifiers. Leave it out, and choose a loss instead.")
     if any(isinstance(config.data[key], InMemory) for key in ("source", "test_source")):
         raise UserError("A language run reads files. Save the frame as Parquet or JSON Lines.")
+    if config.data.verified:
+        raise UserError("data.verified is for classifiers. Mend the responses in your file.")
     if not config.epochs:
         raise UserError("A language run needs a number of epochs. Give --config.epochs=N.")
     settings.check_loss(config.loss)
