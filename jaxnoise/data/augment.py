@@ -16,7 +16,7 @@ class Augmentation:
 
     Attributes:
       crop: How a picture that streams from disk is cut to size, on the host
-        (`pictures.crop_and_resize`). Images in memory already have their size and skip this.
+        (`cropping.crop_and_resize`). Images in memory already have their size and skip this.
       shift: Move by up to this share of each side and fill with black; 1/8 of 32 pixels is the
         usual "pad by 4, then crop".
       reflect: Fill with the image's reflection instead.

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxnoise.data import classes, decoding, pictures
+from jaxnoise.data.cropping import Resizing
 from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError
 
@@ -40,7 +41,7 @@ def conform_splits(
     dataset: Dataset,
     shape: pictures.Shape | None,
     image_size: int,
-    resizing: pictures.Resizing | None,
+    resizing: Resizing | None,
     *,
     check: bool = False,
     stream: bool = False,
@@ -74,7 +75,7 @@ def _resized(
     dataset: Dataset,
     shape: pictures.Shape | None,
     image_size: int,
-    resizing: pictures.Resizing | None,
+    resizing: Resizing | None,
     stream: bool,
 ) -> Dataset:
     train = dataset.train.inputs
@@ -105,7 +106,7 @@ def conform(
     shape: tuple[int, ...],
     dtype: np.dtype,
     resident: bool,
-    resizing: pictures.Resizing | None = None,
+    resizing: Resizing | None = None,
 ) -> np.ndarray | Pictures:
     """Returns the inputs in the form that a run takes, resizing images where that is needed.
 

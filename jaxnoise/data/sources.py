@@ -19,6 +19,7 @@ from jaxnoise.data import (
     tables,
     web_images,
 )
+from jaxnoise.data.cropping import Resizing
 from jaxnoise.data.dataset import DEFAULT_SIDE, Dataset, LeftOut
 from jaxnoise.errors import UserError, require_python_3_14
 from jaxnoise.files import InMemory
@@ -31,7 +32,7 @@ def load(
     *,
     test_source: str = "",
     image_size: int = 0,
-    resizing: pictures.Resizing | None = None,
+    resizing: Resizing | None = None,
     table_options: tables.Options | None = None,
     embedder: tables.Embedder = tables.no_embedder,
     format_1_preprocessing: bytes = b"",
@@ -67,7 +68,7 @@ def _load(
     source: str,
     test_source: str,
     image_size: int,
-    resizing: pictures.Resizing | None,
+    resizing: Resizing | None,
     options: tables.Options,
     embedder: tables.Embedder,
 ) -> Dataset:
@@ -95,7 +96,7 @@ def _load(
     return conforming.conform_splits(dataset, shape, image_size, resizing, check=is_files)
 
 
-def _streamed(dataset: Dataset, resizing: pictures.Resizing | None) -> Dataset:
+def _streamed(dataset: Dataset, resizing: Resizing | None) -> Dataset:
     """The recipes of WebVision and Clothing1M crop at random on the host, so they always stream."""
     shape = DEFAULT_SIDE, DEFAULT_SIDE, 3
     return conforming.conform_splits(dataset, shape, 0, resizing, stream=True)

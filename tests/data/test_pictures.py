@@ -6,7 +6,7 @@ import pytest
 from etils import epath
 from PIL import Image
 
-from jaxnoise.data import decoding, pictures
+from jaxnoise.data import cropping, decoding, pictures
 from jaxnoise.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (8, 24, 32, 3), dtype=np.uint8)
@@ -23,7 +23,7 @@ def shown(crop, rng=None, width=250, height=200):
     """The left, top, width and height of the part of a picture that a crop keeps."""
     ramps = np.dstack([*np.indices((height, width))[::-1], np.zeros((height, width))])
     image = Image.fromarray(ramps.astype(np.uint8))
-    cut = np.asarray(pictures.crop_and_resize(image, (224, 224), crop, rng), int)
+    cut = np.asarray(cropping.crop_and_resize(image, (224, 224), crop, rng), int)
     return np.array([*cut[0, 0, :2], *(cut[-1, -1, :2] - cut[0, 0, :2] + 1)])
 
 
@@ -38,7 +38,7 @@ def test_a_crop_depends_on_the_seed_and_the_row_alone(crop):
     whole = read(ROWS, crop)
     np.testing.assert_array_equal(read(ROWS[::-1, 2:], crop), whole[::-1, 2:])
     assert (read(ROWS, crop, seed=(0, 1)) != whole).any(axis=(2, 3, 4)).all()
-    for_evaluation = pictures.crop_and_resize(Image.fromarray(IMAGES[5]), (24, 24), crop)
+    for_evaluation = cropping.crop_and_resize(Image.fromarray(IMAGES[5]), (24, 24), crop)
     np.testing.assert_array_equal(read(ROWS, crop, seed=None)[1, 1], for_evaluation)
 
 

@@ -14,8 +14,8 @@ from jaxnoise import methods, theory
 from jaxnoise.config import DEFAULTS
 from jaxnoise.data import splitting, tables
 from jaxnoise.data.corruption import NoisyLabels, apply_noise
+from jaxnoise.data.cropping import Resizing
 from jaxnoise.data.dataset import Dataset
-from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
 from jaxnoise.tasks import settings
 from jaxnoise.tasks.classification import pretrained, verified

@@ -11,8 +11,8 @@ import numpy as np
 from flax import nnx
 
 from jaxnoise import expressions, models
+from jaxnoise.data.cropping import Resizing
 from jaxnoise.data.dataset import Dataset, Pictures, Slots
-from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
 from jaxnoise.models.tabular import Tabular
 from jaxnoise.tasks.settings import is_auto

@@ -13,8 +13,8 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from jaxnoise.data.augment import AUGMENTATIONS
+from jaxnoise.data.cropping import Resizing
 from jaxnoise.data.dataset import Dataset, Split
-from jaxnoise.data.pictures import Resizing
 from jaxnoise.errors import UserError
 from jaxnoise.models import encoders, hub, resnet
 from jaxnoise.tasks.settings import is_auto
