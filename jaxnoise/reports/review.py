@@ -45,7 +45,12 @@ def page_data(
 
 
 def _line(row: dict[str, Any], classes: dict[str, int]) -> dict[str, Any]:
-    return {"row": int(row["row"]), "idCell": _cell(row["id"]), "given": classes[row["given"]]}
+    return {
+        "row": int(row["row"]),
+        "item": int(row.get("item", row["row"])),
+        "idCell": _cell(row["id"]),
+        "given": classes[row["given"]],
+    }
 
 
 def _example(row: dict[str, Any], classes: dict[str, int]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from jaxnoise.data import sources
 from jaxnoise.data.dataset import Dataset, Split
 from jaxnoise.tasks.classification import excerpts
 from jaxnoise.tasks.classification.label_issues import LabelIssues
@@ -50,3 +51,14 @@ def test_the_page_gets_the_top_thousand_and_a_sample_that_ignores_the_scores():
     assert len(set(sample)) == 200
     # Any first part of it is spread over the data too.
     assert np.bincount(np.array(sample[:100]) // 1000, minlength=4).min() > 12
+
+
+def test_rows_are_one_item_only_if_their_id_and_features_agree(tmp_path):
+    lines = ["id,x,label", "p,1.5,a", "p,1.5,b", "p,2.5,a", "q,1.5,a"]
+    lines += [f"r{k},{k % 7}.25,{'ab'[k % 2]}" for k in range(30)]
+    (tmp_path / "votes.csv").write_text("\n".join(lines))
+    data = sources.load(str(tmp_path / "votes.csv"))
+    given, no = data.train.labels, np.zeros(34, bool)
+    issues = LabelIssues(data, given, given, np.zeros(34), no, no, no, {})
+    suspects = json.loads(issues.files({}, None)["audit.json"])["suspects"]
+    assert [example["item"] for example in suspects[:4]] == [0, 0, 2, 3]

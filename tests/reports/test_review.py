@@ -144,6 +144,13 @@ def test_rows_that_share_an_id_are_decided_apart(draw, open_page, file):
     assert page.save(file) == [[*HEADER, "row"], *lines]
 
 
+def test_votes_on_one_item_share_a_decision(draw, open_page, file):
+    votes = [example(4, id="a", item=4), example(6, "fish", id="a", item=4)]
+    page = open_page(draw(votes, ids_repeat=True))
+    page.press("k")
+    assert [line[1:3] for line in page.save(file)[1:]] == [["cat", "cat"], ["cat", "fish"]]
+
+
 def test_a_run_of_format_1_can_be_reviewed(tmp_path, open_page, file):
     with tarfile.open(Path(__file__).parents[1] / "fixtures/format_1/auto.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

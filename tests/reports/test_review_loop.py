@@ -71,6 +71,7 @@ def test_the_whole_loop(open_page, tmp_path):
 
     page, flagged = run("second", **{"data.verified": str(decisions)})
     assert not unusual & flagged
+    assert "Checked by a person, who changed 24" in page["main"].inner_text()
     assert page["#show-suspects"].inner_text() == f"Suspects 0 of {SIZE - 40}"
     assert sorted(page.save(tmp_path / "untouched.csv")[1:]) == sorted(first_round)
     assert not set(review(page, truth, 5)) & set(checked)

@@ -2,19 +2,20 @@
 // review.py has escaped. The page joins this file and review.js into one script.
 //
 // A label is an index into `data.classes`, and `row` tells examples apart, as ids may repeat.
+// Rows with the same `item` are votes on one thing, and share a decision.
 // `data.suspects` and `data.random` list the examples to review; `data.checked` has the decisions
 // that the run was trained with.
 
 const data = JSON.parse(document.getElementById("review-data").textContent);
 
-const earlier = new Map(data.checked.map((example) => [example.row, example.label]));
+const earlier = new Map(data.checked.map((example) => [example.item, example.label]));
 const decisions = new Map();
-// An entry per row, so that two tabs never write over each other's work.
+// An entry per item, so that two tabs never write over each other's work.
 const prefix = `jaxnoise:${data.run}:`;
 let stored = true;
 let unsaved = false;
 
-const labelOf = (example) => decisions.get(example.row) ?? earlier.get(example.row);
+const labelOf = (example) => decisions.get(example.item) ?? earlier.get(example.item);
 const isDecided = (example) => labelOf(example) !== undefined;
 
 function withStorage(action) {
@@ -27,14 +28,14 @@ function withStorage(action) {
 
 function readEntry(key, value) {
   if (!key?.startsWith(prefix)) return;
-  const row = Number(key.slice(prefix.length));
-  if (value === null) decisions.delete(row);
-  else decisions.set(row, Number(value));
+  const item = Number(key.slice(prefix.length));
+  if (value === null) decisions.delete(item);
+  else decisions.set(item, Number(value));
 }
 
-/** Sets a row's label, or with `undefined` withdraws the decision. */
-function record(row, label) {
-  const key = prefix + row;
+/** Sets an item's label, or with `undefined` withdraws the decision. */
+function record(item, label) {
+  const key = prefix + item;
   readEntry(key, label ?? null);
   withStorage((storage) => (label === undefined ? storage.removeItem(key) : storage.setItem(key, label)));
   unsaved = true;

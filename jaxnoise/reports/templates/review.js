@@ -32,9 +32,9 @@ function show(name) {
 }
 
 function change(label) {
-  const { row } = current();
-  undoable.push({ list, position, row, label: decisions.get(row) });
-  record(row, label);
+  const { item } = current();
+  undoable.push({ list, position, item, label: decisions.get(item) });
+  record(item, label);
 }
 
 function decide(label) {
@@ -53,7 +53,7 @@ function clear() {
 
 function undo() {
   const last = undoable.pop();
-  record(last.row, last.label);
+  record(last.item, last.label);
   list = last.list;
   go(last.position, `Example ${last.position + 1}: undone.`);
 }
@@ -141,7 +141,7 @@ function renderCard(example) {
   $("previous").disabled = position === 0;
   $("next").disabled = position === data[list].length - 1;
   $("undo").disabled = !undoable.length;
-  $("clear").disabled = !decisions.has(example.row);
+  $("clear").disabled = !decisions.has(example.item);
 }
 
 function picture(example, alt) {

@@ -15,7 +15,7 @@ from jaxnoise.audit import Issues, Tally
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.files import to_csv, to_npz
 from jaxnoise.tasks.classification import excerpts
-from jaxnoise.tasks.classification.verified import Verified
+from jaxnoise.tasks.classification.verified import Examples, Verified
 
 _SUSPECTS, _SAMPLE, _PAIRS = 1000, 200, 10
 _SAMPLE_SEED = 7_340_033  # Not a seed with which someone may have shuffled or spoiled the labels.
@@ -133,7 +133,18 @@ class LabelIssues(NamedTuple):
             ],
             **accuracies,
         }
+        if content["ids_repeat"]:
+            self._mark_items([*content["suspects"], *content["random"], *content["checked"]])
         return json.dumps(content).encode()
+
+    def _mark_items(self, examples: list[dict[str, Any]]) -> None:
+        """Gives the votes on one item the same `item`, because a checked label covers them all."""
+        contents = Examples.of(self.dataset, None).contents
+        first_rows: dict[tuple[str, int], int] = {}
+        for example in examples:
+            row = example["row"]
+            identity = example["id"], row if contents is None else int(contents[row])
+            example["item"] = first_rows.setdefault(identity, row)
 
     def _order(self) -> np.ndarray:
         return np.argsort(-self.score, kind="stable")
