@@ -40,8 +40,8 @@ def test_the_page_gets_the_top_thousand_and_a_sample_that_ignores_the_scores():
     def audit(score):
         zeros = np.zeros(len(score), int)
         data = dataset(np.zeros((len(score), 1)))
-        issues = LabelIssues(data, zeros, zeros + 1, score, score > 0.5, score > 1, {})
-        content = json.loads(issues.files({})["audit.json"])
+        issues = LabelIssues(data, zeros, zeros + 1, score, score > 0.5, score > 1, score > 1, {})
+        content = json.loads(issues.files({}, None)["audit.json"])
         return [[example["row"] for example in content[name]] for name in ("suspects", "random")]
 
     rising = np.linspace(0, 1, 4000)
