@@ -31,7 +31,7 @@ class Evidence(NamedTuple):
 
 
 class _Count(NamedTuple):
-    """A number of wrong labels. Sampling errors add up in squares, and bounds as they are."""
+    """Bounds on a stratum's wrong labels, or an estimate of them and its sampling errors."""
 
     low: float
     high: float
@@ -49,42 +49,63 @@ def weigh(
 ) -> Evidence:
     """Returns the scores and the range of the noise, given those from the labels alone.
 
-    The number of wrong labels is summed over strata. One whose checked rows can stand for it gives
-    Wilson's interval for their share of wrong labels. Any other gives its checked wrong labels,
-    plus its unchecked rows' part of `bounds`. The distances from the strata's estimates to the ends
-    of their intervals add up as `sqrt(Σ distance²)`.
+    The number of wrong labels is summed over strata. Where a stratum's checked rows can stand for
+    it, its share of them is estimated as
+
+        mean(wrong among the checked) + mean(score) - mean(score among the checked)
+
+    with Wilson's interval around that. Any other stratum has its checked wrong labels, plus its
+    unchecked rows' part of `bounds`.
 
     References: Wilson, "Probable Inference, the Law of Succession, and Statistical Inference"
-    (1927); Zou and Donner, "Construction of confidence limits about effect measures" (2008).
+    (1927); the difference estimator of Särndal, Swensson and Wretman, "Model Assisted Survey
+    Sampling" (1992).
     """
     checked = verified != UNCHECKED
     wrong = checked & (verified != labels)
     logits = _logit(score)
-    least, greatest = (np.where(checked, wrong, _with_mean(logits, rate)) for rate in bounds)
     if sample is None:
         rows_per_check = checked.sum() / len(np.unique(items[checked]))
         strata, usable = stratify(score, labels, checked, rows_per_check), checked
     else:
         strata, usable = [np.arange(len(labels))], checked & sample
 
-    counts, representative = [], np.zeros(len(labels), bool)
+    representative = np.zeros(len(labels), bool)
     for rows in strata:
         drawn = rows[usable[rows]]
-        checks = len(np.unique(items[drawn]))
-        if checks >= _MIN_CHECKS and not _may_be_filtered(wrong[drawn], score[drawn]):
-            others = np.count_nonzero(~checked[rows])
-            counts.append(_sampled(wrong[rows].sum(), others, len(rows), wrong[drawn], checks))
-            representative[drawn] = True
-        else:
-            counts.append(_Count(least[rows].sum(), greatest[rows].sum()))
-    low, high, below, above = np.array(counts).T / len(labels)
-    noise_range = low.sum() - np.linalg.norm(below), high.sum() + np.linalg.norm(above)
-
-    if representative.any() and sample is None:
+        enough = len(np.unique(items[drawn])) >= _MIN_CHECKS
+        representative[drawn] = enough and not _may_be_filtered(wrong[drawn], score[drawn])
+    if sample is None and representative.any():
         score = _recalibrated(logits, labels, wrong, representative)
-    elif representative.any():  # The checked rows' own scores are no guide to the others'.
+
+    least, greatest = (np.where(checked, wrong, _with_mean(logits, rate)) for rate in bounds)
+    counts = []
+    for rows in strata:
+        drawn = rows[representative[rows]]
+        if not len(drawn):
+            counts.append(_Count(least[rows].sum(), greatest[rows].sum()))
+            continue
+        imbalance = score[rows].mean() - score[drawn].mean() if sample is None else 0
+        share = float(np.clip(wrong[drawn].mean() + imbalance, 0, 1))
+        checks, unsampled = len(np.unique(items[drawn])), 1 - len(drawn) / len(rows)
+        possible = wrong[rows].sum(), np.sum(wrong[rows] | ~checked[rows])
+        low, middle, high = np.clip(len(rows) * _wilson(share, checks, unsampled), *possible)
+        counts.append(_Count(middle, middle, middle - low, high - middle))
+    noise_range = _share_of_all(counts, len(labels))
+
+    if sample is not None and representative.any():  # Their own scores are no guide to the others'.
         score = _with_mean(logits, float(np.clip(score.mean(), *noise_range)))
-    return Evidence(score, (float(max(noise_range[0], 0)), float(min(noise_range[1], 1))))
+    return Evidence(score, noise_range)
+
+
+def _share_of_all(counts: list[_Count], size: int) -> tuple[float, float]:
+    """Adds up the strata, with their sampling errors as `sqrt(Σ error²)` on each side.
+
+    Reference: Zou and Donner, "Construction of confidence limits about effect measures" (2008).
+    """
+    low, high, below, above = np.array(counts).T / size
+    ends = np.clip([low.sum() - np.linalg.norm(below), high.sum() + np.linalg.norm(above)], 0, 1)
+    return float(ends[0]), float(ends[1])
 
 
 def _may_be_filtered(wrong: np.ndarray, score: np.ndarray) -> bool:
@@ -93,16 +114,12 @@ def _may_be_filtered(wrong: np.ndarray, score: np.ndarray) -> bool:
     return bool(wrong.mean() >= _ONE_SIDED or (nearly_all_kept and score.mean() > _SUSPECT_SCORE))
 
 
-def _sampled(known: int, unchecked: int, size: int, wrong: np.ndarray, checks: int) -> _Count:
-    """The wrong labels of a stratum, from a uniform sample of it that took so many checks."""
-    share = wrong.mean()
-    # Wilson's interval, with the correction for a finite population.
-    spread = _Z**2 / checks * (1 - len(wrong) / size)
+def _wilson(share: float, checks: int, unsampled: float) -> np.ndarray:
+    """The share between the ends of its interval, which closes as the `unsampled` share does."""
+    spread = _Z**2 * unsampled / checks
     middle = (share + spread / 2) / (1 + spread)
     half_width = np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    shares = np.array([middle - half_width, share, middle + half_width])
-    low, estimate, high = np.clip(size * shares, known, known + unchecked)
-    return _Count(estimate, estimate, estimate - low, high - estimate)
+    return np.array([middle - half_width, share, middle + half_width])
 
 
 def _recalibrated(
