@@ -5,50 +5,18 @@ import dataclasses
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxnoise.audit import _noise, _verified
+from jaxnoise.audit import _noise
 from jaxnoise.audit._calibration import Calibration, fit_sharpness, normalized, sharpened, unmixed
 from jaxnoise.audit._noise import TINY, Classes, Labels, NoiseEstimate, Probabilities
-from jaxnoise.audit._tally import Tally
+from jaxnoise.audit._tally import Tally, classes_of
+from jaxnoise.audit._verdicts import Issues, flagging_threshold
+from jaxnoise.audit._verified import with_verified
 
 _MAX_UNMIXED_CLASSES = 300  # Unmixing costs K² per example.
 _MODEL_WEIGHT = 0.3  # In the score, of the chance that ignores the noise matrix.
-_MIN_FLAGGED_SCORE = 0.1  # F1 alone would flag the top few even of faultless labels.
 _SAFE_RISK = 0.1
 _MAX_CHANGED = 0.2  # Of the labels of one class.
 _MODEL_DOUBT = 0.02  # The chance that a model has no idea, however sure it is.
-
-
-@dataclasses.dataclass(frozen=True)
-class Issues:
-    """What an audit makes of each label.
-
-    Attributes:
-      score: `[N]` the estimated chance that the label is wrong, from 0 to 1. Look at the highest
-        first. It ranks the labels even if the model is too weak to flag any.
-      flagged: `[N]` whether the label is worth a look.
-      safe: `[N]` whether it can be changed to `suggested` without one. These rows are flagged too.
-        They are at most a fifth of any class, and there are none if the model is weak.
-      suggested: `[N]` the likeliest other class where the label is flagged, else the given label.
-      posterior: The chance of each class being the true one, given the prediction and the label.
-      noise: The estimated noise, with its `rate` and `matrix`.
-      noise_range: The least and the greatest share of wrong labels that the evidence allows. Labels
-        alone cannot tell an unclear example with a right label from a clear one with a wrong label.
-      weak: Whether the model makes over half as many errors as guessing would, beyond those that
-        noise is sure to explain. Many of its flags are then its own mistakes.
-      calibration: Turns this model's predictions for new examples into the true class's.
-      verified: `[N]` whether a person has checked the label; see `with_verified`.
-    """
-
-    score: np.ndarray
-    flagged: np.ndarray
-    safe: np.ndarray
-    suggested: np.ndarray
-    posterior: Tally
-    noise: NoiseEstimate
-    noise_range: tuple[float, float]
-    weak: bool
-    calibration: Calibration
-    verified: np.ndarray
 
 
 def find_issues(
@@ -93,7 +61,7 @@ def find_issues(
     """
     labels, tally, num_classes = _checked(labels, predictions, num_classes)
     q = np.maximum(normalized(np.asarray(tally.sums)), TINY)
-    classes = _classes(tally)
+    classes = classes_of(tally)
     given = classes == labels[:, None]
 
     whole_set = noise is None
@@ -121,7 +89,7 @@ def find_issues(
 
     rival = _noise.most_likely(np.where(given, -1, posterior), classes)
     # A small part of a set has too few wrong labels to choose a threshold of its own.
-    flagged = score > (_flagging_threshold(score) if whole_set else 0.5)
+    flagged = score > (flagging_threshold(score) if whole_set else 0.5)
     if not cautious:
         # Spared are labels that are a tenth as likely to be wrong as the average one.
         flagged |= (_noise.most_likely(p, classes) != labels) & (wrong > noise.rate / 10)
@@ -146,87 +114,6 @@ def find_issues(
         verified=np.zeros(len(labels), bool),
     )
     return issues if verified is None else with_verified(issues, labels, verified, items=items)
-
-
-def with_verified(
-    issues: Issues,
-    labels: ArrayLike,
-    verified: ArrayLike,
-    *,
-    items: ArrayLike | None = None,
-    sample: ArrayLike | None = None,
-) -> Issues:
-    """Returns an audit that takes account of the labels that a person has checked.
-
-    A label that was kept has the score 0 and no flag. One that was changed has the score 1, and is
-    safe to change to the checked class. The other scores are calibrated on the checked rows, and
-    flagged as by `cautious`. `noise_range` stays about the given labels, and becomes a 95%
-    confidence interval as far as checked rows can stand for the others. They may have been drawn at
-    random, chosen by score or by class, or be only those that were changed.
-
-    Args:
-      issues: The audit of the given labels alone.
-      labels: `[N]` the given class ids.
-      verified: `[N]` the true class id, or -1 where nobody has checked.
-      items: As in `find_issues`. The votes on one item count as one check.
-      sample: `[N]` which checked rows were drawn uniformly at random. It is needed if the model has
-        trained on the checked labels that it predicts: their scores then hide how they were chosen.
-    """
-    labels, verified = np.asarray(labels), np.asarray(verified)
-    num_classes = len(issues.noise.totals)
-    fits = verified.shape == labels.shape and verified.dtype.kind in "iu"
-    if not fits or verified.min() < _verified.UNCHECKED or verified.max() >= num_classes:
-        raise ValueError(
-            f"Give verified as {len(labels)} class ids below {num_classes}, with -1 for unchecked."
-        )
-    checked = verified != _verified.UNCHECKED
-    if not checked.any():
-        return issues
-    changed = checked & (verified != labels)
-    score, noise_range = _verified.weigh(
-        issues.score,
-        issues.noise_range,
-        labels,
-        verified,
-        np.arange(len(labels)) if items is None else np.asarray(items),
-        None if sample is None else np.asarray(sample, bool),
-    )
-    score = np.where(checked, 0, score)
-    flagged = (score > _flagging_threshold(score)) & issues.noise.informative
-    chances, classes = np.asarray(issues.posterior.sums), _classes(issues.posterior)
-    rival = _noise.most_likely(np.where(classes == labels[:, None], -1, chances), classes)
-    return dataclasses.replace(
-        issues,
-        score=np.where(changed, 1.0, score),
-        flagged=flagged | changed,
-        safe=(issues.safe & flagged & (score > 0.5)) | changed,
-        suggested=np.where(checked, verified, np.where(flagged, rival, labels)),
-        posterior=_made_certain(issues.posterior, np.flatnonzero(checked), verified[checked]),
-        noise_range=noise_range,
-        verified=checked,
-    )
-
-
-def _made_certain(posterior: Tally, rows: np.ndarray, true: Labels) -> Tally:
-    chances = np.array(posterior.sums)
-    chances[rows] = 0
-    if posterior.classes is None:
-        chances[rows, true] = 1
-        return Tally(chances, None)
-    classes = np.array(posterior.classes)
-    columns = np.argmax(classes[rows] == true[:, None], axis=1)  # The first, if it is no candidate.
-    chances[rows, columns], classes[rows, columns] = 1, true
-    return Tally(chances, classes)
-
-
-def _classes(tally: Tally) -> Classes:
-    if tally.classes is None:
-        return np.broadcast_to(np.arange(tally.sums.shape[1]), tally.sums.shape)
-    return np.asarray(tally.classes)
-
-
-def _flagging_threshold(score: np.ndarray) -> float:
-    return max(_best_f1(score) / 2, _MIN_FLAGGED_SCORE)
 
 
 def _estimate_noise(
@@ -262,18 +149,6 @@ def _chance_of_others(p: Probabilities, given: np.ndarray) -> np.ndarray:
     """`1 - p[label]`, in a form that keeps the order of chances near 0 and near 1."""
     others = np.sum(p, axis=1, where=~given, dtype=np.float64)
     return others / p.sum(axis=1, dtype=np.float64)
-
-
-def _best_f1(chances: np.ndarray) -> float:
-    """The best expected F1 of flagging the n highest chances, `2 · their sum / (n + sum of all)`.
-
-    It is reached by flagging those above half of it.
-
-    Reference: Lipton, Elkan and Narayanaswamy, "Thresholding Classifiers to Maximize F1 Score"
-    (2014).
-    """
-    found = np.cumsum(np.sort(chances)[::-1])
-    return float(np.max(2 * found / (np.arange(1, len(found) + 1) + found[-1])))
 
 
 def _is_unlike_its_class(

@@ -80,3 +80,10 @@ class Tally(NamedTuple):
             return sums
         batch = jnp.arange(len(rows))[:, None]
         return jnp.zeros((len(rows), num_classes), sums.dtype).at[batch, classes].add(sums)
+
+
+def classes_of(tally: Tally) -> Int[np.ndarray, "N M"]:
+    """Returns the class that each of a tally's sums is for."""
+    if tally.classes is None:
+        return np.broadcast_to(np.arange(tally.sums.shape[1]), tally.sums.shape)
+    return np.asarray(tally.classes)

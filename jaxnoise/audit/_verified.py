@@ -1,169 +1,90 @@
-"""What labels that a person has checked say about the others: their scores, and how many err."""
+"""Brings the labels that a person has checked into an audit."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxnoise.audit._noise import TINY, Labels
-from jaxnoise.audit._strata import stratify
-
-UNCHECKED = -1
-
-_Z = 1.96  # For a confidence of 95%.
-_MIN_CHECKS = 20  # Fewer say less about a stratum than its labels do.
-_ONE_SIDED = 0.9  # Checks that agree this often may be all that someone wrote down.
-_SUSPECT_SCORE = 0.3
-_MAX_LOGIT = 30.0
-# Of the normal priors on the scores' intercept, slope, and intercept by given label.
-_INTERCEPT_VARIANCE, _SLOPE_VARIANCE, _LABEL_VARIANCE = 1.0, 0.25, 0.5
+from jaxnoise.audit import _noise
+from jaxnoise.audit._evidence import UNCHECKED, weigh
+from jaxnoise.audit._noise import Labels
+from jaxnoise.audit._tally import Tally, classes_of
+from jaxnoise.audit._verdicts import Issues, flagging_threshold
 
 
-class Evidence(NamedTuple):
-    """What the checked rows show.
+def with_verified(
+    issues: Issues,
+    labels: ArrayLike,
+    verified: ArrayLike,
+    *,
+    items: ArrayLike | None = None,
+    sample: ArrayLike | None = None,
+) -> Issues:
+    """Returns an audit that takes account of the labels that a person has checked.
 
-    Attributes:
-      score: The calibrated score of every row, as if none were checked.
-      noise_range: The least and the greatest share of wrong given labels.
+    A label that was kept has the score 0 and no flag. One that was changed has the score 1, and is
+    safe to change to the checked class. The other scores are calibrated on the checked rows, and
+    flagged as by `cautious`. `noise_range` stays about the given labels, and becomes a 95%
+    confidence interval as far as checked rows can stand for the others. They may have been drawn at
+    random, chosen by score or by class, or be only those that were changed.
+
+    >>> from jaxnoise.audit import find_issues
+    >>> labels = np.array([0] * 20 + [1] * 21)
+    >>> issues = find_issues(labels, [[0.9, 0.1]] * 20 + [[0.1, 0.9]] * 20 + [[0.99, 0.01]])
+    >>> after = with_verified(issues, labels, [-1] * 40 + [1])
+    >>> bool(issues.flagged[40]), bool(after.flagged[40])
+    (True, False)
+
+    Args:
+      issues: The audit of the given labels alone.
+      labels: `[N]` the given class ids.
+      verified: `[N]` the true class id, or -1 where nobody has checked.
+      items: As in `find_issues`. The votes on one item count as one check.
+      sample: `[N]` which checked rows were drawn uniformly at random. It is needed if the model has
+        trained on the checked labels that it predicts: their scores then hide how they were chosen.
     """
-
-    score: np.ndarray
-    noise_range: tuple[float, float]
-
-
-class _Count(NamedTuple):
-    """Bounds on a stratum's wrong labels, or an estimate of them and its sampling errors."""
-
-    low: float
-    high: float
-    error_below: float = 0.0
-    error_above: float = 0.0
-
-
-def weigh(
-    score: np.ndarray,
-    bounds: tuple[float, float],
-    labels: Labels,
-    verified: Labels,
-    items: np.ndarray,
-    sample: np.ndarray | None,
-) -> Evidence:
-    """Returns the scores and the range of the noise, given those from the labels alone.
-
-    The number of wrong labels is summed over strata. Where a stratum's checked rows can stand for
-    it, its share of them is estimated as
-
-        mean(wrong among the checked) + mean(score) - mean(score among the checked)
-
-    with Wilson's interval around that. Any other stratum has its checked wrong labels, plus its
-    unchecked rows' part of `bounds`.
-
-    References: Wilson, "Probable Inference, the Law of Succession, and Statistical Inference"
-    (1927); the difference estimator of Särndal, Swensson and Wretman, "Model Assisted Survey
-    Sampling" (1992).
-    """
+    labels, verified = np.asarray(labels), np.asarray(verified)
+    num_classes = len(issues.noise.totals)
+    fits = verified.shape == labels.shape and verified.dtype.kind in "iu"
+    if not fits or verified.min() < UNCHECKED or verified.max() >= num_classes:
+        raise ValueError(
+            f"Give verified as {len(labels)} class ids below {num_classes}, with -1 for unchecked."
+        )
     checked = verified != UNCHECKED
-    wrong = checked & (verified != labels)
-    logits = _logit(score)
-    if sample is None:
-        rows_per_check = checked.sum() / len(np.unique(items[checked]))
-        strata, usable = stratify(score, labels, checked, rows_per_check), checked
-    else:
-        strata, usable = [np.arange(len(labels))], checked & sample
-
-    representative = np.zeros(len(labels), bool)
-    for rows in strata:
-        drawn = rows[usable[rows]]
-        enough = len(np.unique(items[drawn])) >= _MIN_CHECKS
-        representative[drawn] = enough and not _may_be_filtered(wrong[drawn], score[drawn])
-    if sample is None and representative.any():
-        score = _recalibrated(logits, labels, wrong, representative)
-
-    least, greatest = (np.where(checked, wrong, _with_mean(logits, rate)) for rate in bounds)
-    counts = []
-    for rows in strata:
-        drawn = rows[representative[rows]]
-        if not len(drawn):
-            counts.append(_Count(least[rows].sum(), greatest[rows].sum()))
-            continue
-        imbalance = score[rows].mean() - score[drawn].mean() if sample is None else 0
-        share = float(np.clip(wrong[drawn].mean() + imbalance, 0, 1))
-        checks, unsampled = len(np.unique(items[drawn])), 1 - len(drawn) / len(rows)
-        possible = wrong[rows].sum(), np.sum(wrong[rows] | ~checked[rows])
-        low, middle, high = np.clip(len(rows) * _wilson(share, checks, unsampled), *possible)
-        counts.append(_Count(middle, middle, middle - low, high - middle))
-    noise_range = _share_of_all(counts, len(labels))
-
-    if sample is not None and representative.any():  # Their own scores are no guide to the others'.
-        score = _with_mean(logits, float(np.clip(score.mean(), *noise_range)))
-    return Evidence(score, noise_range)
+    if not checked.any():
+        return issues
+    changed = checked & (verified != labels)
+    score, noise_range = weigh(
+        issues.score,
+        issues.noise_range,
+        labels,
+        verified,
+        np.arange(len(labels)) if items is None else np.asarray(items),
+        None if sample is None else np.asarray(sample, bool),
+    )
+    score = np.where(checked, 0, score)
+    flagged = (score > flagging_threshold(score)) & issues.noise.informative
+    chances, classes = np.asarray(issues.posterior.sums), classes_of(issues.posterior)
+    rival = _noise.most_likely(np.where(classes == labels[:, None], -1, chances), classes)
+    return dataclasses.replace(
+        issues,
+        score=np.where(changed, 1.0, score),
+        flagged=flagged | changed,
+        safe=(issues.safe & flagged & (score > 0.5)) | changed,
+        suggested=np.where(checked, verified, np.where(flagged, rival, labels)),
+        posterior=_made_certain(issues.posterior, np.flatnonzero(checked), verified[checked]),
+        noise_range=noise_range,
+        verified=checked,
+    )
 
 
-def _share_of_all(counts: list[_Count], size: int) -> tuple[float, float]:
-    """Adds up the strata, with their sampling errors as `sqrt(Σ error²)` on each side.
-
-    Reference: Zou and Donner, "Construction of confidence limits about effect measures" (2008).
-    """
-    low, high, below, above = np.array(counts).T / size
-    ends = np.clip([low.sum() - np.linalg.norm(below), high.sum() + np.linalg.norm(above)], 0, 1)
-    return float(ends[0]), float(ends[1])
-
-
-def _may_be_filtered(wrong: np.ndarray, score: np.ndarray) -> bool:
-    """Whether these look like a list of just the changed labels, or just the rejected flags."""
-    nearly_all_kept = 1 - wrong.mean() >= _ONE_SIDED
-    return bool(wrong.mean() >= _ONE_SIDED or (nearly_all_kept and score.mean() > _SUSPECT_SCORE))
-
-
-def _wilson(share: float, checks: int, unsampled: float) -> np.ndarray:
-    """The share between the ends of its interval, which closes as the `unsampled` share does."""
-    spread = _Z**2 * unsampled / checks
-    middle = (share + spread / 2) / (1 + spread)
-    half_width = np.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
-    return np.array([middle - half_width, share, middle + half_width])
-
-
-def _recalibrated(
-    logits: np.ndarray, labels: Labels, wrong: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """Fits `P(wrong) = sigmoid(a + b · logit(score) + c[label])` to some rows.
-
-    Normal priors hold it near the scores as they are. Choosing rows by score or by label does not
-    bias a regression on those two. Each step maximizes a quadratic lower bound on the posterior.
-
-    Reference: Platt, "Probabilistic Outputs for Support Vector Machines" (1999).
-    """
-    x, given, outcome = logits[rows], labels[rows], wrong[rows]
-    design, sizes = np.stack([np.ones(len(x)), x], axis=1), np.bincount(given)
-    precision = np.diag([1 / _INTERCEPT_VARIANCE, 1 / _SLOPE_VARIANCE])
-    curvature = design.T @ design / 4 + precision
-    change, offsets = np.zeros(2), np.zeros(len(sizes))
-
-    def residuals() -> np.ndarray:
-        return outcome - _sigmoid(x + design @ change + offsets[given])
-
-    for _ in range(200):
-        change += np.linalg.solve(curvature, design.T @ residuals() - precision @ change)
-        gradient = np.bincount(given, residuals()) - offsets / _LABEL_VARIANCE
-        offsets += gradient / (sizes / 4 + 1 / _LABEL_VARIANCE)
-    offsets = np.pad(offsets, (0, labels.max() + 1 - len(offsets)))
-    slope = max(1 + change[1], 0.1)  # The order within a class stays, however little it tells.
-    return _sigmoid(change[0] + slope * logits + offsets[labels])
-
-
-def _with_mean(logits: np.ndarray, mean: float) -> np.ndarray:
-    """The chances whose logits are these plus a constant, which bisection finds."""
-    if mean <= 0:
-        return np.zeros(len(logits))
-    low, high = -2 * _MAX_LOGIT, 2 * _MAX_LOGIT
-    for _ in range(30):
-        shift = (low + high) / 2
-        low, high = (shift, high) if _sigmoid(logits + shift).mean() < mean else (low, shift)
-    return _sigmoid(logits + shift)
-
-
-def _logit(p: np.ndarray) -> np.ndarray:
-    return np.log((p + TINY) / (1 - p + TINY))
-
-
-def _sigmoid(logits: np.ndarray) -> np.ndarray:
-    return np.exp(-np.logaddexp(0, -logits))
+def _made_certain(posterior: Tally, rows: np.ndarray, true: Labels) -> Tally:
+    chances = np.array(posterior.sums)
+    chances[rows] = 0
+    if posterior.classes is None:
+        chances[rows, true] = 1
+        return Tally(chances, None)
+    classes = np.array(posterior.classes)
+    columns = np.argmax(classes[rows] == true[:, None], axis=1)  # The first, if it is no candidate.
+    chances[rows, columns], classes[rows, columns] = 1, true
+    return Tally(chances, classes)

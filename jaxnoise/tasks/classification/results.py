@@ -73,7 +73,8 @@ def closing_lines(summary: dict[str, Any], per_class: list[dict[str, Any]]) -> l
         f"{summary['safe']:,} are safe to change unseen",
     ]
     if summary["estimated_noise_rate"] is None:
-        lines = ["The model is weak: it predicts no better than chance, so no label is flagged."]
+        lines = lines[:1] if "verified" in summary else []
+        lines += ["The model is weak: it predicts no better than chance, so no label is flagged."]
     elif summary["weak"]:
         lines.append(
             "The model is weak, so many of its flags are its own mistakes. Check each one."

@@ -116,6 +116,8 @@ def _parse(run: FinishedRun, table: tables.Table) -> tuple[_Verdicts, np.ndarray
     rows = map_cells(_row_number, numbers)
     if (rows < 0).any():
         typed = numbers[rows.argmin()]
+        if not table.find("row"):  # As runs of format 1 on images have none.
+            raise UserError(f"{table.where} has no column `row`. Restore it, or train again.")
         raise UserError(f"`row` is {typed[:20]!r} in {table.where}. Restore or drop that line.")
     distinct, counts = np.unique(rows, return_counts=True)
     if counts.max() > 1:

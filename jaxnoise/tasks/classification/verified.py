@@ -162,8 +162,8 @@ def _locate(
             rows = rows[contents == contents[named.argmax()]]
         # The source may be a corrected copy, which has the checked label already.
         expected = given[line], labels[line]
-        known = examples.given is not None and given[line] >= 0
-        if known and not np.isin(examples.given[rows], expected).any():  # type: ignore[index]
+        in_source = expected if examples.given is None else examples.given[rows]
+        if given[line] >= 0 and not np.isin(in_source, expected).any():
             raise UserError(
                 f"The `given_label` of {name} in {table.where} is not its label in the data, so "
                 "the ids may name other rows now. Use the data as it was reviewed. If the ids are "
