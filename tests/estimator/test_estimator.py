@@ -17,10 +17,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from jaxnoise import config
-from jaxnoise.errors import UserError
+from jaxnoise.errors import Interrupted, StaleRun, UserError
 from jaxnoise.estimator import RobustClassifier
 from jaxnoise.predict import predict
 from jaxnoise.train import train
+from jaxnoise.training.signals import Action, Signals
 
 QUICK = {"epochs": 2, "model.name": "mlp(widths=())", "optimizer.learning_rate": 0.05}
 SIZE = 120
@@ -94,6 +95,20 @@ def test_the_command_gives_the_same_for_the_frames_csv_file(model, tmp_path):
     from_frame = predict(tmp_path / "run", tickets())
     assert from_frame.ids.tolist() == from_file.ids.tolist() == tickets().index.tolist()
     np.testing.assert_array_equal(from_frame.probabilities, from_file.probabilities)
+
+
+@pytest.mark.slow
+def test_a_run_on_a_frame_resumes_with_that_frame_alone(model, tmp_path, monkeypatch, capsys):
+    frame, folder = tickets().assign(label=given()), tmp_path / "run"
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setattr(Signals, "poll", lambda _: Action.STOP)
+        train(settings_for(frame), folder)
+    with pytest.raises(StaleRun, match="the contents of its data"):
+        train(settings_for(frame.assign(age=frame.age + 1)), folder)
+    train(settings_for(frame.copy()), folder)
+    assert "Resuming at step 2." in capsys.readouterr().out
+    assert_same_issues(model, folder)
+    assert "matter" not in (folder / "config.json").read_text()
 
 
 def test_the_issues_line_up_with_the_frame_and_keep_the_labels_type(model):
