@@ -15,6 +15,7 @@ nav:
       - theory.md
       - noise.md
   - The trainer:
+      - dataframes.md
       - your-data.md
       - audit.md
       - training.md
@@ -35,6 +36,7 @@ nav:
       - api/theory.md
       - api/methods.md
       - api/audit.md
+      - api/estimator.md
       - api/commands.md
 
 # With --strict, each of these fails the build.

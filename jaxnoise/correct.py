@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from jaxnoise import command
-from jaxnoise.tasks.classification.correction import correct
+from jaxnoise.tasks.classification.correction import correct, correct_frame
 
-__all__ = ["correct", "main"]
+__all__ = ["correct", "correct_frame", "main"]
 
 
 def main(argv: Sequence[str] | None = None) -> None:

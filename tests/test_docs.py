@@ -12,7 +12,9 @@ def examples(page):
 
 
 def case(page):
-    trains = any(re.search(r"jaxnoise\.(train|sweep|tasks)", code) for code in examples(page))
+    trains = any(
+        re.search(r"jaxnoise\.(train|sweep|tasks|estimator)", code) for code in examples(page)
+    )
     return pytest.param(page, id=str(page.relative_to(ROOT)), marks=[pytest.mark.slow] * trains)
 
 

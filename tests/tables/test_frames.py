@@ -10,11 +10,13 @@ import pyarrow as pa
 import pytest
 
 from jaxnoise import config
+from jaxnoise.correct import correct, correct_frame
 from jaxnoise.data import sources, tables
 from jaxnoise.errors import UserError
 from jaxnoise.files import InMemory
 from jaxnoise.train import train
 from jaxnoise.training import fingerprint
+from tests.tables.audited import audited
 
 
 def mixed(size=60):
@@ -131,3 +133,20 @@ def test_a_frame_that_cannot_be_used_is_refused(tmp_path, settings, message):
     with pytest.raises(UserError, match=message):
         train(settings, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_corrected_frame_differs_in_its_labels_alone(tmp_path):
+    frame = mixed().astype({"label": "category"}).set_axis([f"r{row}" for row in range(60)])
+    frame.to_csv(tmp_path / "t.csv", index_label="id")
+    other = frame.label.map({"cat": "dog", "dog": "cat"})
+    run = audited(tmp_path / "t.csv", {10: other.r10, 11: other.r11}, unsafe=[11])
+    expected, before = frame.copy(), frame.copy()
+    expected.loc["r10", "label"] = other.r10
+
+    pd.testing.assert_frame_equal(correct_frame(run, frame), expected)
+    pd.testing.assert_frame_equal(frame, before)
+    pd.testing.assert_frame_equal(correct_frame(run, frame[::-1]), expected[::-1])
+    given, wanted = (pl.from_pandas(each.reset_index(names="id")) for each in (frame, expected))
+    assert correct_frame(run, given).equals(wanted)
+    with pytest.raises(UserError, match="correct_frame"):
+        correct(run, tmp_path / "copy.csv", source=frame)

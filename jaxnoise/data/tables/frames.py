@@ -4,7 +4,7 @@ Going through text is what makes a frame and its file give the same results.
 """
 
 import datetime
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import narwhals as nw
@@ -23,6 +23,21 @@ def read(frame: Any, where: str, expected: Sequence[str] = ()) -> Table:
         raise UserError(f"{where} is empty. It needs columns, and a row per example.")
     columns = with_text_names(frame, expected).iter_columns()
     return to_table(((series.name, values(series)) for series in columns), where)
+
+
+def copy_cells(frame: Any, column: str, copy_from: Mapping[int, int]) -> Any:
+    """Returns a copy in which some rows have another row's value of one column."""
+    names = column_names(frame)
+    if column not in names:
+        raise UserError(f"{column!r} is nested, or in the index. Make it a column of the frame.")
+    position, taken = names.index(column), np.arange(frame.shape[0])
+    taken[list(copy_from)] = list(copy_from.values())
+    if nw.dependencies.is_pandas_like_dataframe(frame):  # narwhals refuses repeated names.
+        copy = frame.copy()
+        copy.isetitem(position, frame.iloc[:, position].array.take(taken))
+        return copy
+    wrapped = nw.from_native(frame, eager_only=True)
+    return wrapped.with_columns(wrapped[:, position][taken]).to_native()
 
 
 def to_table(columns: Iterable[tuple[str, list[Any]]], where: str) -> Table:

@@ -1,16 +1,18 @@
 """A copy of a training table with wrong labels replaced, or for other data a table of labels."""
 
 import collections
+from typing import Any
 
 import numpy as np
 from etils import epath
 
 from jaxnoise import files
+from jaxnoise.config import FRAME_NAMES
 from jaxnoise.data import tables
-from jaxnoise.data.tables import matching
+from jaxnoise.data.tables import frames, matching
 from jaxnoise.data.tables.table import listing
 from jaxnoise.errors import UserError
-from jaxnoise.files import PathLike
+from jaxnoise.files import InMemory, PathLike
 from jaxnoise.tasks.classification import review as reviews
 from jaxnoise.tasks.classification.finished_run import FinishedRun, save
 from jaxnoise.tasks.classification.review import Review
@@ -18,6 +20,7 @@ from jaxnoise.tasks.classification.verified import class_ids as to_class_ids
 
 _GIVE_TABLE = "Give the table that was trained on as --input."
 _PRINTED_CLASSES = 50
+_FRAME = FRAME_NAMES["data.source"]
 
 
 def correct(
@@ -49,9 +52,47 @@ def correct(
         raise UserError(f"{target} already exists. Give an --output that is new.")
     if run.preprocessing is None:
         return _write_labels(run, target, source, issues)
+    if files.is_frame(source) or (source or run.settings["data.source"]) == _FRAME:
+        raise UserError(
+            "For a data frame, call jaxnoise.correct.correct_frame(workdir, frame), which returns "
+            "a corrected copy. Or save the frame, and give that file as --input."
+        )
     file = epath.Path(source or run.settings["data.source"]).expanduser()
     if not file.exists():
         raise UserError(f"There is no file {file}. {_GIVE_TABLE}")
+    table, column, by_row, summary = _changes(run, file, issues)
+    content, notes = tables.copy_cells(file, table, column, by_row, target)
+
+    print(*summary, *notes, sep="\n")
+    save(target, content)
+    return len(by_row)
+
+
+def correct_frame(workdir: PathLike, frame: Any, *, issues: Any = None) -> Any:
+    """Returns a copy of the training frame with the changes that `correct` makes to a file.
+
+    Only the labels differ: the index, the order and every column's type stay.
+
+    Args:
+      workdir: The folder of a finished run on this frame, or on its file.
+      frame: The pandas or Polars frame. It is not changed.
+      issues: As for `correct`, in a file or a frame.
+    """
+    run = FinishedRun(workdir)
+    if run.preprocessing is None or not files.is_frame(frame):
+        raise UserError("correct_frame takes a run on a table, and a frame. Call correct instead.")
+    if files.is_frame(issues):
+        issues = InMemory("<issues frame>", issues)
+    _, column, by_row, summary = _changes(run, InMemory(_FRAME, frame), issues)
+    copy = frames.copy_cells(frame, column, by_row)
+    print(*summary, sep="\n")
+    return copy
+
+
+def _changes(
+    run: FinishedRun, file: PathLike, issues: PathLike | None
+) -> tuple[tables.Table, str, dict[int, int], list[str]]:
+    """Returns the table, its label column, the row whose label each row gets, and a summary."""
     label = run.settings["data.label_column"]
     table = run.read_table(file, [label, run.settings["data.id_column"] or "id"])
     column = table.require(label, _GIVE_TABLE)
@@ -64,11 +105,7 @@ def correct(
     after[rows] = review.suggested[review.accepted]
     models = _model_rows(table, column, before, after[rows], class_names)
     by_row = dict(zip(rows.tolist(), models.tolist(), strict=True))
-    content, notes = tables.copy_cells(file, table, column, by_row, target)
-
-    print(*_summary(class_names, before, after, int(review.undecided.sum())), *notes, sep="\n")
-    save(target, content)
-    return len(rows)
+    return table, column, by_row, _summary(class_names, before, after, int(review.undecided.sum()))
 
 
 def _write_labels(
