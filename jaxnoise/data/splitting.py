@@ -9,7 +9,6 @@ import numpy as np
 from jaxnoise.data.dataset import Dataset, Pictures, Split
 from jaxnoise.errors import UserError
 
-# More copies than both of these are a common value rather than one item.
 _MOST_COPIES, _MOST_COPIES_SHARE = 10, 0.02
 _MOST_VOTES = 100
 _CHANCE_COPIES = 0.01
@@ -72,6 +71,11 @@ def _midpoints(sizes: np.ndarray) -> np.ndarray:
     return sizes.cumsum() - sizes / 2
 
 
+def most_copies(size: int) -> float:
+    """Returns how many of `size` rows may be alike, and still be one item and no common value."""
+    return max(_MOST_COPIES, _MOST_COPIES_SHARE * size)
+
+
 def duplicate_groups(split: Split) -> np.ndarray:
     """Returns a number per row that rows share if they must stay on one side of a hold-out split.
 
@@ -79,7 +83,7 @@ def duplicate_groups(split: Split) -> np.ndarray:
     Pictures on disk are each read once.
     """
     groups = _numbered(_digests(split.inputs))
-    common = np.bincount(groups)[groups] > max(_MOST_COPIES, _MOST_COPIES_SHARE * len(split))
+    common = np.bincount(groups)[groups] > most_copies(len(split))
     groups = np.where(common, len(split) + np.arange(len(split)), groups)
     return groups if split.names is None else _merged_by_name(groups, split.names)
 
@@ -111,7 +115,7 @@ def _are_duplicates(dataset: Dataset, copies: np.ndarray) -> np.ndarray:
     has to learn from such rows what each combination means.
     """
     inputs, counts = dataset.train.inputs, np.bincount(copies)[copies]
-    repeated = (counts > 1) & (counts <= max(_MOST_COPIES, _MOST_COPIES_SHARE * len(copies)))
+    repeated = (counts > 1) & (counts <= most_copies(len(copies)))
     only_embedded = dataset.embedded and not dataset.slots.words
     if not isinstance(inputs, np.ndarray) or inputs.ndim > 2 or only_embedded or not repeated.any():
         return repeated

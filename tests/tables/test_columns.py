@@ -356,3 +356,11 @@ def test_a_curly_quote_or_a_no_break_space_changes_no_input(load, retyped):
     plain, other = (load(BASE | {"note": t}, ngrams=True) for t in (texts, [retyped, *texts[1:]]))
     assert plain.slots.words
     np.testing.assert_array_equal(other.train.inputs, plain.train.inputs)
+
+
+def test_stock_answers_keep_the_words_that_tell_them_apart(load):
+    answers = np.array([f"please help with my {word}" for word in ("invoice", "parcel", "code")])
+    texts = [*answers[KIND[:-3]], *["please help with my unicorn"] * 3]
+    dataset = load({**BASE, "message": texts}, ngrams=True)
+    tokens = tables.Preprocessing.from_json(dataset.files["preprocessing.json"]).columns[-1].tokens
+    assert {"invoice", "parcel", "code"} <= set(tokens) and "unicorn" not in tokens

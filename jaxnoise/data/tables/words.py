@@ -1,5 +1,6 @@
 """Free text as the TF-IDF weights of its words, and perhaps of its n-grams."""
 
+import collections
 import itertools
 import re
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxnoise.data.dataset import Slots
+from jaxnoise.data.splitting import most_copies
 from jaxnoise.data.tables.table import canonical, sample, tidy
 
 MAX_WORDS_PER_CELL = 256  # And as many again for each of the two kinds of n-gram.
@@ -80,7 +82,10 @@ def fit(cells: np.ndarray, max_words: int, ngrams: bool) -> tuple[list[str], lis
     cells = sample(cells, max(1000, _FITTED_CHARACTERS // mean_length))
     # A copy with other quotes or spacing is still a copy. Format 1 told such copies apart, and its
     # runs, which have no n-grams, must find the same vocabulary when they resume.
-    texts = list(dict.fromkeys(map(canonical, cells.tolist()) if ngrams else cells.tolist()))
+    copies = collections.Counter(map(canonical, cells.tolist()) if ngrams else cells.tolist())
+    texts = list(copies)
+    if ngrams:  # A stock answer is in many examples, so it counts twice and keeps its own terms.
+        texts += [text for text in copies if text and copies[text] > most_copies(len(cells))]
     vocabulary, idf, terms_per_text = [], [], np.zeros(len(texts), int)
     for analyzer in (words_and_pairs, character_runs) if ngrams else (split,):
         if any(map(analyzer, texts)):
