@@ -103,7 +103,11 @@ SETTINGS = {
 DEFAULTS = {key: setting.default for key, setting in SETTINGS.items()}
 
 # The settings that take a data frame in place of a file, and what the frame is then called.
-FRAME_NAMES = {"data.source": "<frame>", "data.test_source": "<test frame>"}
+FRAME_NAMES = {
+    "data.source": "<frame>",
+    "data.test_source": "<test frame>",
+    "data.verified": "<verified frame>",
+}
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", tuple: "numbers"}
 

@@ -20,7 +20,7 @@ from jaxnoise.data import conforming, sources
 from jaxnoise.data.tables import Preprocessing, spellings
 from jaxnoise.errors import UserError
 from jaxnoise.estimator import _inputs, _issues, _page
-from jaxnoise.estimator._labels import Labels, sorting_order
+from jaxnoise.estimator._labels import Labels, sorting_order, verified_setting
 from jaxnoise.tasks import settings as shared
 from jaxnoise.tasks.classification import build, results
 from jaxnoise.tasks.classification.auto import library
@@ -92,12 +92,17 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, *, report: files.PathLike | None = None) -> Self:
+    def fit(
+        self, X: Any, y: Any, *, verified: Any = None, report: files.PathLike | None = None
+    ) -> Self:
         """Trains by cross-validation, and audits each label.
 
         Args:
           X: A pandas or Polars frame, a list of texts, `[N, D]` features or `[N, H, W, C]` images.
           y: A label for each row, in the same order. Rows where it is missing are left out.
+          verified: Labels that a person has checked, which training and the audit trust. Either a
+            file or frame of `id` and `label`, such as the page's `decisions.csv`, or a label for
+            each row, which is missing where nobody has checked it.
           report: An .html file to write: the page in which a person reviews the labels.
 
         Raises:
@@ -111,7 +116,11 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
         with self._running():
             source, reading = kind.source(x, labels, build.table_options(config))
-            config = configs.resolve(config, reading, {"data.source": files.InMemory("X", source)})
+            data = {
+                "source": files.InMemory("X", source),
+                "verified": verified_setting(verified, x.shape[0]),
+            }
+            config = configs.resolve(config, reading, {"data": data})
             shared.check_batch(config.batch_size, config.microbatches)
             task, notes = build.build(config, sources.load)
             assert isinstance(task, CrossValidation)
@@ -204,7 +213,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
 
     def _record_features(self, x: _inputs.Inputs) -> None:
         for name in ("n_features_in_", "feature_names_in_"):  # Those of an earlier fit.
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if not _inputs.is_flat(x):
             self.n_features_in_ = x.shape[1]
         if isinstance(self._kind, _inputs.Tables) and files.is_frame(x):

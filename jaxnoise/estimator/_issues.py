@@ -32,15 +32,17 @@ def by_row(issues: LabelIssues, x: Any, y: Labels, id_column: str) -> dict[str, 
         return column
 
     # Taking each label from a row of `y` keeps its type, be it nullable or categorical.
-    return {
+    columns: dict[str, Column] = {
         "id": _ids(x, id_column) if id_column and files.is_frame(x) else rows,
         "given_label": y.column[filled(row_of_class[issues.given], rows)],
         "suggested_label": y.column[filled(row_of_class[issues.suggested], rows)],
         "score": filled(issues.score, np.nan),
         "flagged": filled(issues.flagged, False),
         "safe": filled(issues.safe, False),
-        "row": rows,
     }
+    if issues.verified.any():
+        columns["verified"] = filled(issues.verified, False)
+    return columns | {"row": rows}
 
 
 def like(columns: dict[str, Column], *inputs: Any) -> Any:

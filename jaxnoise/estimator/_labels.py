@@ -1,6 +1,7 @@
 """The labels `y`: as text for the trainer, and in their own type for the user."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
+from jaxnoise import files
 from jaxnoise.data.tables import Options, Table, frames, labels
 from jaxnoise.data.tables.table import tidy
 from jaxnoise.errors import UserError
@@ -27,7 +29,7 @@ class Labels:
     cells: np.ndarray
 
     @classmethod
-    def of(cls, y: Any, size: int) -> Self:
+    def of(cls, y: Any, size: int, name: str = "y") -> Self:
         """Takes a list, an array or a series with a label for each of `size` rows."""
         if y is None:
             raise UserError("RobustClassifier requires y to be passed, but the target y is None.")
@@ -38,12 +40,14 @@ class Labels:
         else:
             # NumPy would turn a NaN among strings into the label "nan".
             array = np.asarray(y, object if isinstance(y, list | tuple) else None)
-            column = column_or_1d(array, warn=True)
-            values = column.tolist()
+            column = array = column_or_1d(array, warn=True)
+            values = array.tolist()
         if len(values) != size:
-            raise UserError(f"X has {size:,} rows, but y has {len(values):,}. Give one label each.")
-        _refuse_continuous(values)
-        return cls(column, frames.to_cells(values, "y"))
+            raise UserError(
+                f"X has {size:,} rows, but {name} has {len(values):,}. Give each a label or None."
+            )
+        _refuse_continuous(values, name)
+        return cls(column, frames.to_cells(values, name))
 
     def labelled(self, options: Options) -> tuple[Table, np.ndarray]:
         """Returns the labels that are neither missing nor ignored, and their rows."""
@@ -72,6 +76,19 @@ class Labels:
         return np.array(found.tolist()) if found.dtype == object and are_numbers else found
 
 
+def verified_setting(verified: Any, size: int) -> Any:
+    """Returns `data.verified` for a path, a frame, or a label or None for each of `size` rows."""
+    if verified is None:
+        return ""
+    if isinstance(verified, str | os.PathLike):
+        return verified
+    if files.is_frame(verified):
+        return files.InMemory("verified", verified)
+    cells = Labels.of(verified, size, "verified").cells
+    # A fold of a cross-validation may have none.
+    return files.InMemory("verified", cells) if (cells != "").any() else ""
+
+
 def sorting_order(classes: np.ndarray) -> np.ndarray:
     """Returns the order of `numpy.unique`, which scikit-learn's metrics expect of `classes_`."""
     if len({isinstance(label, str) for label in classes}) > 1:
@@ -79,11 +96,11 @@ def sorting_order(classes: np.ndarray) -> np.ndarray:
     return np.argsort(classes)
 
 
-def _refuse_continuous(values: list[Any]) -> None:
+def _refuse_continuous(values: list[Any], name: str) -> None:
     floats = np.array([value for value in values if isinstance(value, float | np.floating)])
     floats = floats[~np.isnan(floats)]
     if np.isinf(floats).any() or type_of_target(floats) == "continuous":
         raise UserError(
-            "y is continuous, like a quantity to estimate, and jaxnoise predicts classes. If these "
-            "are classes, give them as text."
+            f"{name} is continuous, like a quantity to estimate, and jaxnoise predicts classes. If "
+            "these are classes, give them as text."
         )

@@ -37,6 +37,7 @@ SEEDED = "data"
 _CAUSES = {
     "data": "the contents of its data",
     "source": "the contents of its data",
+    "verified": "its checked labels",
     "images": "its image files, judged by their sizes and times of change",
     "file": "the contents of {}",
     "code": "the code of {}",

@@ -161,6 +161,47 @@ def test_polars_in_gives_polars_out_and_a_fit_leaves_no_trace(model, tmp_path, m
     assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
+def test_checked_labels_in_any_form_are_trusted_and_reach_the_page(model, tmp_path):
+    checked = pd.Series(None, tickets().index, object)
+    checked.iloc[[10, 20, 21]] = TEAMS[TRUE[10]], given()[20], TEAMS[TRUE[21]]
+    decisions = checked.dropna().to_frame("label")
+    decisions.to_csv(tmp_path / "decisions.csv", index_label="id")
+
+    page = tmp_path / "pages" / "review.html"
+    first = clone(model).fit(tickets(), given(), verified=tmp_path / "decisions.csv", report=page)
+    issues = first.label_issues_
+    assert np.flatnonzero(issues.verified).tolist() == [10, 20, 21]
+    assert issues.safe.iloc[10] and issues.suggested_label.iloc[10] == TEAMS[TRUE[10]]
+    assert not issues.flagged.iloc[20]
+    assert '"id": "T89"' in page.read_text() and "model.fit(X, y" in page.read_text()
+    for same in decisions, checked:
+        again = clone(model).fit(tickets(), given(), verified=same)
+        pd.testing.assert_frame_equal(again.label_issues_, issues)
+
+    settings = settings_for(tickets().assign(label=given()))
+    settings.data.verified = decisions
+    train(settings, tmp_path / "run")
+    assert_same_issues(first, tmp_path / "run")
+    settings.data.verified = decisions[:2]
+    with pytest.raises(StaleRun, match="its checked labels"):
+        train(settings, tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"verified": ["login"]}, "but verified has 1"),
+        ({"verified": TEAMS[TRUE]}, "row 4, which has no given label"),
+        ({"verified": given(["a", "b", "c"])}, "the label 'a', but the classes are"),
+        ({"report": "tickets.csv"}, "an .html file"),
+    ],
+)
+def test_bad_arguments_of_fit_are_refused(arguments, message):
+    with pytest.raises(UserError, match=message):
+        classifier().fit(tickets(), given(), **arguments)
+
+
 def test_names_may_be_numbers_or_repeat_and_labels_may_be_ignored(model, capsys):
     frame = tickets().set_axis([0, "a", "a", "label", "z", 5], axis=1).assign(secret=TRUE)
     labels = pd.array(given([1, 2, 3]), "Int64").fillna(-1)

@@ -148,5 +148,9 @@ def test_a_corrected_frame_differs_in_its_labels_alone(tmp_path):
     pd.testing.assert_frame_equal(correct_frame(run, frame[::-1]), expected[::-1])
     given, wanted = (pl.from_pandas(each.reset_index(names="id")) for each in (frame, expected))
     assert correct_frame(run, given).equals(wanted)
+    decided = correct_frame(
+        run, frame, issues=pd.concat([frame.label[10:11], other[11:12]]).to_frame()
+    )
+    assert decided.label[10:12].tolist() == [frame.label.r10, other.r11]
     with pytest.raises(UserError, match="correct_frame"):
         correct(run, tmp_path / "copy.csv", source=frame)

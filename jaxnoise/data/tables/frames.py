@@ -18,8 +18,9 @@ _PANDAS_MISSING = "NAType", "NaTType"
 
 def read(frame: Any, where: str, expected: Sequence[str] = ()) -> Table:
     """Reads the cells as text. Empty rows stay, so that a row's number is its position."""
-    check_size(*frame.shape, where)
-    if not all(frame.shape):
+    length, width = frame.shape
+    check_size(length, width, where)
+    if not length or not width:
         raise UserError(f"{where} is empty. It needs columns, and a row per example.")
     columns = with_text_names(frame, expected).iter_columns()
     return to_table(((series.name, values(series)) for series in columns), where)

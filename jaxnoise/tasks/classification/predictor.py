@@ -124,8 +124,9 @@ def blank_network(spec: ClassifierSpec) -> Any:
 
 def split_weights(network: Any) -> tuple[nnx.GraphDef, Tree]:
     """Returns a network's structure, and its weights as a checkpoint has them."""
-    graph, params, buffers = nnx.split(network, nnx.Param, ...)
-    return graph, {"params": nnx.to_pure_dict(params), "buffers": nnx.to_pure_dict(buffers)}
+    graph, *parts = nnx.split(network, nnx.Param, ...)
+    params, buffers = map(nnx.to_pure_dict, parts)
+    return graph, {"params": params, "buffers": buffers}
 
 
 def merge_weights(graph: nnx.GraphDef, weights: Tree) -> Any:

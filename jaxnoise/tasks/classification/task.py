@@ -98,7 +98,10 @@ class Classification:
                 parts.append(split.inputs)
             elif split.names is not None and dataset.digest is None:  # Pictures, by their paths.
                 parts.append(np.frombuffer(os.fsencode("\0".join(split.names)), np.uint8))
-        return {"data": batching.fingerprint(*parts), **fingerprint.of_dataset(dataset)}
+        digests = {"data": batching.fingerprint(*parts), **fingerprint.of_dataset(dataset)}
+        if self.verified:  # They may come from a frame, which has no file to digest.
+            digests["verified"] = batching.fingerprint(*self.verified)
+        return digests
 
     @functools.cached_property
     def least_loss(self) -> float | None:

@@ -12,7 +12,7 @@ from jaxnoise.audit import UNCHECKED
 from jaxnoise.data import tables
 from jaxnoise.data.dataset import Dataset
 from jaxnoise.data.tables import matching, spellings
-from jaxnoise.data.tables.table import listing
+from jaxnoise.data.tables.table import TEXT_DTYPE, listing
 from jaxnoise.errors import UserError
 
 _AS_TEXT = "If a spreadsheet has changed it, import that column as text."
@@ -76,13 +76,15 @@ def read(
     """Returns the labels in a table. A line with no label checks nothing.
 
     Args:
-      path: The table.
+      path: The table; or in memory, an array with a cell for each row of the source.
       examples: What it may name.
       id_column: The run's name for the column of ids, which may also be `id` or `path`.
       label_column: Its name for the labels. A column `label` comes first, because a copy of the
         source with the checked labels added has both.
       encoding: The setting `data.encoding`.
     """
+    if isinstance(path, files.InMemory) and isinstance(path.data, np.ndarray):
+        path = files.InMemory(path, _by_row(path.data, examples, str(path)))
     id_names = [name for name in (id_column, "id", "path") if name]
     table = tables.read(path, ["label", label_column, *id_names], encoding)
     id_cells, label_cells = _column(table, id_names), _column(table, ["label", label_column])
@@ -128,6 +130,17 @@ def map_cells(function: Callable[[str], int], cells: np.ndarray) -> np.ndarray:
     typed = cells.tolist()
     by_cell = {cell: function(cell) for cell in set(typed)}
     return np.array([by_cell[cell] for cell in typed], np.int64)
+
+
+def _by_row(cells: np.ndarray, examples: Examples, where: str) -> tables.Table:
+    """Returns the table that gives each example the cell of its row."""
+    if len(unused := np.setdiff1d(np.flatnonzero(cells != ""), examples.rows)):
+        raise UserError(
+            f"{where} has a label for row {unused[0]:,}, which has no given label to check. Fill "
+            "that in too."
+        )
+    columns = {"id": examples.ids, "row": examples.rows, "label": cells[examples.rows]}
+    return tables.Table(where, {name: np.array(each, TEXT_DTYPE) for name, each in columns.items()})
 
 
 def _column(table: tables.Table, names: list[str]) -> np.ndarray:
