@@ -16,6 +16,8 @@ from jaxnoise.training.folder import RunFolder
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+SMALL_PANEL = {"linewidth": 1.1, "markersize": 3.2}
+
 _MOST_COLUMNS = 4
 
 
@@ -47,7 +49,7 @@ class Drawing(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Curves:
-    """A column per panel and a row per metric, with each series' mean over seeds by epoch.
+    """A column per panel and a row per accuracy, with each series' mean over seeds by epoch.
 
     Attributes:
       labels: The label of the vertical axis, by key of `metrics.jsonl`.
@@ -71,6 +73,7 @@ class Curves:
                 indices = [names.index(cell.name) for cell in members]
                 for axes, metric in zip(column, self.labels, strict=True):
                     plot_curves(axes, members, metric, indices)
+                    fit_shares([axes])
             for axes, label in zip(grid[:, 0], self.labels.values(), strict=True):
                 axes.set_ylabel(label)
             charts.add_legend(figure, names, [charts.series_style(i) for i in range(len(names))])
@@ -102,11 +105,11 @@ class Embeddings:
         styles = features.class_styles(len(classes))
         rows = math.ceil(len(cells) / _MOST_COLUMNS)
         columns = math.ceil(len(cells) / rows)
-        side = min(charts.PAGE_WIDTH / columns, 3.0)
+        side = min(charts.PAGE_WIDTH / columns, 3.5)
         several = len(by_panel(cells)) > 1
-        with charts.new_figure(charts.PAGE_WIDTH, rows * (side + 0.4)) as figure:
+        with charts.new_figure(side * columns, rows * (side + 0.4)) as figure:
             for index, (cell, arrays) in enumerate(zip(cells, saved, strict=True)):
-                axes = figure.add_subplot(rows, columns, index + 1, box_aspect=1)
+                axes = figure.add_subplot(rows, columns, index + 1)
                 title = lettered(index, cell.name)
                 axes.set_title(f"{title}\n{shorten(cell.panel, 24)}" if several else title)
                 labels = np.array([classes.index(name) for name in _class_names(arrays)])
@@ -129,7 +132,8 @@ class Embeddings:
         features.scatter(axes, projected, labels, styles, size=2.2)
         if self.score:
             value = getattr(features.cluster_scores(points, labels), self.score)
-            axes.set_xlabel(f"{features.SCORE_TITLES[self.score]} {metrics.number(value)}")
+            number = metrics.number(value).replace("-", "−")
+            axes.set_xlabel(f"{features.SCORE_TITLES[self.score]} {number}")
 
 
 def series(rows: Sequence[Mapping[str, Any]], workdir: epath.Path) -> list[Series]:
@@ -163,6 +167,16 @@ def plot_curves(axes: "Axes", cells: Sequence[Series], metric: str, indices: Seq
     charts.format_axes(axes, metric, epochs)
     if not axes.lines:
         say_in(axes, "Not measured" if any(cell.runs for cell in cells) else "Not trained yet")
+    for line in axes.lines:
+        line.set(**SMALL_PANEL)
+
+
+def fit_shares(panels: Sequence["Axes"]) -> None:
+    """Gives the panels one vertical range: the tens of percent that their curves reach."""
+    if ends := [end for axes in panels if axes.lines for end in axes.dataLim.intervaly]:
+        low, high = math.floor(10 * min(ends)) / 10, math.floor(10 * max(ends) + 1) / 10
+        for axes in panels:
+            axes.set_ylim(np.clip(low, 0, 0.9) - 0.005, min(high, 1) + 0.005)
 
 
 def lettered(index: int, title: str) -> str:

@@ -106,6 +106,7 @@ def test_curves_are_means_over_seeds(drawn, tmp_path):
     assert titles(drawn[-1]) == ["Llama", "Qwen", "", ""]
     assert legend(drawn[-1]) == ["CE", "NRFL"]
     np.testing.assert_allclose(drawn[-1].axes[3].lines[1].get_xydata(), [[1, 0.3], [2, 0.6]])
+    assert drawn[-1].axes[3].get_ylim() == pytest.approx((0.2, 0.8), abs=0.01)  # With the band.
 
 
 def test_the_figure_of_other_settings_does_not_stay(drawn, tmp_path):

@@ -41,8 +41,10 @@ class AccuracyAndGradients:
                     top.tick_params(labelleft=index == 0)
                 bottom.set_title(figures.lettered(len(panels) + index, title))
                 _plot_gradients(bottom, members)
-            grid[0, 0].set_ylabel("Test accuracy")
-            grid[-1, 0].set_ylabel("|∇ℓ| of the active term")
+            if trained:
+                figures.fit_shares(list(grid[0]))
+                grid[0, 0].set_ylabel("Test accuracy")
+            grid[-1, 0].set_ylabel("|∇ℓ|, active term")
             return charts.save(figure, "pdf")
 
 
@@ -52,13 +54,14 @@ def _plot_gradients(axes: "Axes", cells: Sequence[Series]) -> None:
     lines = []
     for index, values in enumerate(slopes):
         marks = (20 + 12 * index) % 66, 66  # Staggered, so that curves that overlap both show.
-        lines += axes.plot(_PROBABILITIES, values, markevery=marks, **charts.series_style(index))
+        style = charts.series_style(index) | figures.SMALL_PANEL
+        lines += axes.plot(_PROBABILITIES, values, markevery=marks, **style)
     positive = slopes[slopes > 0]
     if positive.size and positive.max() > _LINEAR_RANGE * positive.min():
         charts.use_log_scale(axes)
     else:
         axes.set_ylim(bottom=0)
-    axes.set(xlim=(0, 1), xlabel="Probability of the label")
+    axes.set(xlim=(0, 1), xlabel="Label's probability")
     axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
     names = [shorten(cell.name, 22) for cell in cells]
     axes.legend(lines, names, loc="upper center", bbox_to_anchor=(0.5, -0.33), fontsize=8)
