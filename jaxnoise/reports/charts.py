@@ -53,6 +53,7 @@ NUM_STYLES = 110
 MAX_NAMED_CLASSES = 30
 _MARKS_PER_CURVE = 6
 _CHARACTER_INCHES = 0.075
+_COLUMN_GAP_INCHES = 0.25
 _LEGEND_ROW_INCHES = 0.2
 
 
@@ -96,7 +97,8 @@ def add_legend(figure: "Figure", names: Sequence[str], styles: Sequence[dict[str
 
     labels = [shorten(name, 48) for name in names]
     widest = max(map(len, labels)) * _CHARACTER_INCHES + 0.6
-    most_columns = max(int(figure.get_figwidth() / widest), 1)
+    room = figure.get_figwidth() + _COLUMN_GAP_INCHES  # The last column has no gap after it.
+    most_columns = max(int(room / widest), 1)
     rows = math.ceil(len(labels) / most_columns)
     columns = math.ceil(len(labels) / rows)
     figure.set_figheight(figure.get_figheight() + rows * _LEGEND_ROW_INCHES)

@@ -129,7 +129,7 @@ class Embeddings:
             say_in(axes, "The features are\ntoo alike or not finite")
             return
         projected = features.project(points, self.method, **self.options)
-        features.scatter(axes, projected, labels, styles, size=2.2)
+        features.scatter(axes, projected, labels, styles, size=2.2 if len(labels) > 500 else 4.0)
         if self.score:
             value = getattr(features.cluster_scores(points, labels), self.score)
             number = metrics.number(value).replace("-", "−")
