@@ -44,7 +44,7 @@ def write(plan: SweepPlan, runs: Sequence[Run], folder: SweepFolder) -> list[dic
         labels = ("part", "row", "column")
         named = [{**row, **{key: plan.printed(row[key]) for key in labels}} for row in rows]
         if plan.figure:
-            pdf = plan.figure.draw(figures.series(rows, folder.path))
+            pdf = plan.figure.draw(figures.series(named, folder.path))
         else:
             pdf = manuscript_figure(named, histories)
         if pdf:

@@ -139,3 +139,8 @@ def test_a_missing_library_is_named_before_training(drawn, tmp_path, monkeypatch
     with pytest.raises(UserError, match=r"\.\[umap\]"):
         sweep(papers.table("additive/figure3"), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_users_row_gets_a_panel_under_its_printed_name(drawn, tmp_path):
+    draw("additive/figure1", tmp_path, "--only", "ce", "--loss", "gce()", "--loss", "Ours=mae()")
+    assert titles(drawn[-1]) == ["(a) CE", "(b) GCE", "(c) Ours"]
