@@ -16,7 +16,7 @@ from jaxnoise.training.folder import RunFolder
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SMALL_PANEL = {"linewidth": 1.1, "markersize": 3.2}
+SMALL_PANEL: dict[str, Any] = {"linewidth": 1.1, "markersize": 3.2}
 
 _MOST_COLUMNS = 4
 
