@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxnoise import command, files, papers, runtime
+from jaxnoise import command, files, papers, runtime, usage
 from jaxnoise import config as configs
 from jaxnoise.data import sources
 from jaxnoise.errors import UserError
@@ -68,7 +68,7 @@ def sweep(
 
 def main(argv: Sequence[str] | None = None) -> None:
     with command.short_errors():
-        arguments, overrides = _parser().parse_with_overrides(argv)
+        arguments, overrides = usage.sweep().parse_with_overrides(argv)
         grid = _grid(arguments.grid)
         for key in ("loss", "method", "noise"):
             if getattr(arguments, key) and key in grid:
@@ -105,33 +105,6 @@ def _plan(arguments: argparse.Namespace, overrides: configs.Settings) -> tuple[p
     if arguments.loss or arguments.method:
         cells = cells.add_rows(arguments.loss, arguments.method, reproduce=arguments.reproduce)
     return cells, arguments.table.replace("/", "-")
-
-
-def _parser() -> command.Parser:
-    parser = command.Parser("jaxnoise.sweep", __doc__)
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--config", help=f"a file, or {', '.join(configs.shipped())}")
-    source.add_argument("--table", help=", ".join(papers.TABLES))
-    parser.add_argument("--workdir", help="the sweep's folder (default: under runs/)")
-    for flag, form, text in (
-        ("--loss", "[NAME=]LOSS", "a row, such as '10*vce(a=4)', or 'gce(q={0.3, 0.7})' to tune"),
-        ("--method", "[NAME=]METHOD", "a row for each loss, such as 'elr()'; sets tune it too"),
-        ("--noise", "[NAME=]NOISE", "a column, such as 'symmetric(rate=0.4)'"),
-        ("--grid", "KEY=V1,V2", "values to choose from on noisy validation labels"),
-        ("--only", "WORDS", "keep the cells with all of these words, such as cifar10,vce"),
-    ):
-        parser.add_argument(
-            flag, action="append", default=[], metavar=form, help=f"{text}; repeats"
-        )
-    parser.add_argument(
-        "--reproduce", action="store_true", help="train a --table's rows beside those that you add"
-    )
-    parser.add_argument("--seeds", type=int, help="runs per cell (default: 1, or the paper's)")
-    parser.add_argument("--shard", default="0/1", metavar="I/N", help="train share I of N, from 0")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--gather", action="store_true", help="only write the tables and the page")
-    mode.add_argument("--dry-run", action="store_true", help="list, check and time the runs")
-    return parser
 
 
 def _grid(flags: Sequence[str]) -> runs.Grid:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 from ml_collections import ConfigDict
 
-from jaxnoise import command, mesh, reports, runtime
+from jaxnoise import command, mesh, reports, runtime, usage
 from jaxnoise import config as configs
 from jaxnoise.data import pictures, sources
 from jaxnoise.data.decoding import UnreadableImage
@@ -173,14 +173,8 @@ def _headlines(summary: dict[str, Any], task: str) -> list[str]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    keys = f"settings, with their defaults where the config gives none:\n{configs.describe()}"
-    parser = command.Parser("jaxnoise.train", __doc__, keys)
-    parser.add_argument(
-        "--config", required=True, help=f"a file, or {', '.join(configs.shipped())}"
-    )
-    parser.add_argument("--workdir", help="the run folder (default: runs/NAME)")
     with command.short_errors():
-        arguments, overrides = parser.parse_with_overrides(argv)
+        arguments, overrides = usage.train().parse_with_overrides(argv)
         cluster.connect()
         train(configs.resolve(configs.load(arguments.config), overrides), arguments.workdir)
 

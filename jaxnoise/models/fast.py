@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.fft
 from flax import nnx
 from jax import Array
 from jax.typing import DTypeLike
@@ -56,6 +55,8 @@ def _patch_frequencies(x: Array, stride: int) -> Array:
 
     In natural images these are nearly uncorrelated, so standardizing them whitens the patch.
     """
+    import scipy.fft
+
     height, width, _, channels = x.shape
     x = jnp.pad(x, [(0, 1), (0, 1), (0, 0), (0, 0)], mode="edge")
     taps = [x[i : i + height : stride, j : j + width : stride] for i in (0, 1) for j in (0, 1)]

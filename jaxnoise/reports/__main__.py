@@ -5,26 +5,19 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxnoise import command
+from jaxnoise import command, usage
 from jaxnoise.errors import UserError
 from jaxnoise.reports import features, run_page
 from jaxnoise.training.folder import RunFolder
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = command.Parser("jaxnoise.reports", __doc__)
-    parser.add_argument("folder", help="the folder of a run, finished or not")
-    parser.add_argument(
-        "--embeddings",
-        nargs="*",
-        choices=list(features.METHODS),
-        default=features.installed(),
-        help="the 2-D embeddings of the features to draw (default: all that are installed)",
-    )
     with command.short_errors():
-        arguments = parser.parse_args(argv)
+        arguments = usage.reports().parse_args(argv)
+        embeddings = features.installed() if arguments.embeddings is None else arguments.embeddings
+        features.check_installed(embeddings)
         folder = RunFolder(arguments.folder)
-        folder.write("report.html", _page(folder, arguments.embeddings))
+        folder.write("report.html", _page(folder, embeddings))
         print(folder.path / "report.html")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import ArrayLike, Float, Shaped
 
 from jaxnoise.errors import UserError
@@ -176,12 +177,12 @@ def add_class_legend(figure: "Figure", names: Sequence[str], styles: Styles) -> 
 def _pca(points: np.ndarray, n_components: int = 2) -> np.ndarray:
     from sklearn.decomposition import PCA
 
-    reduced = PCA(min(n_components, *points.shape), random_state=0).fit_transform(points)
+    with threadpoolctl.threadpool_limits(1):  # At this size, more threads only wait for each other.
+        reduced = PCA(min(n_components, *points.shape), random_state=0).fit_transform(points)
     return np.pad(reduced, ((0, 0), (0, max(2 - reduced.shape[1], 0))))  # At least two columns.
 
 
 def _tsne(points: np.ndarray, **options: Any) -> np.ndarray:
-    import threadpoolctl
     from sklearn.manifold import TSNE
 
     quick = {"perplexity": min(30, len(points) / 4), "max_iter": 400, "angle": 0.7}

@@ -3,8 +3,8 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,17 @@ def _speaks() -> bool:
     return jax.process_index() == 0 and not is_quiet()
 
 
+@contextlib.contextmanager
+def _hiding(package: str) -> Iterator[None]:
+    """Meanwhile, a package that has not been imported yet seems not to be installed."""
+    sys.modules.setdefault(package, cast(Any, None))
+    try:
+        yield
+    finally:
+        if sys.modules[package] is None:
+            del sys.modules[package]
+
+
 class Board:
     """Writes scalars for TensorBoard, and gives up with one line if it cannot.
 
@@ -40,8 +51,8 @@ class Board:
     """
 
     def __init__(self, directory: str, first_step: int) -> None:
-        # Imported late, because it imports PyTorch wherever that is installed.
-        from tensorboardX.proto.event_pb2 import Event, SessionLog
+        with _hiding("torch"):  # It would spend seconds on importing that, for a type hint.
+            from tensorboardX.proto.event_pb2 import Event, SessionLog
 
         self._directory = directory
         self._writer: Any = None

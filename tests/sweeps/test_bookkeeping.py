@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-from jaxnoise import config, papers
+from jaxnoise import config, defaults, papers
 from jaxnoise.errors import Interrupted, UserError
 from jaxnoise.sweep import main, sweep
 from jaxnoise.sweeps.plan import Cell, SweepPlan, cross, split_commas
@@ -200,7 +200,7 @@ def test_runs_keep_the_folder_names_of_format_1(fake_training, tmp_path, monkeyp
     """The names are those that the first release gave. A sweep finds its finished runs by them."""
     for key, default in new_keys.items():
         monkeypatch.setitem(config.DEFAULTS, key, default)
-        monkeypatch.setitem(config.SETTINGS, key, config.Setting(default, ""))
+        monkeypatch.setitem(config.SETTINGS, key, defaults.Setting(default, ""))
     names = [
         "10-vce-a-4_symmetric-rate-0.4_seed0_0f8cc661d0",
         "10-vce-a-4_symmetric-rate-0.4_seed0_3bbd9830f9",
