@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 from jaxtyping import Array, Float, Int, Key
 
 from jaxnoise._pytree import Pytree
@@ -45,7 +46,7 @@ class Method(Pytree):
     """A way to train with a loss: an immutable pytree whose leaves are its hyperparameters.
 
     This class is plain training. A subclass lists its hyperparameters as annotated fields, and
-    overrides what it needs of `init`, `losses` and `update`. All three are pure, and the last two
+    overrides what it needs, usually `init`, `losses` and `update`. All are pure, and those last two
     run inside the jitted step.
 
     Attributes:
@@ -79,6 +80,14 @@ class Method(Pytree):
     def update(self, state: Any, batch: Batch, logits: Float[Array, "B K"], weights: Any) -> Any:
         """Returns the next state, from the logits of `losses` and the weights after the step."""
         return state
+
+    def next_epoch(self, state: Any) -> Any:
+        """Returns the state for the next epoch. It runs outside `jit`, so it may use NumPy."""
+        return state
+
+    def predictions(self, state: Any) -> Float[np.ndarray, "N K"] | None:
+        """Returns probabilities to audit the labels by, if it has better ones than the mean."""
+        return None
 
 
 def plain(loss: Loss) -> Method:

@@ -28,6 +28,7 @@ class FastCNN(Classifier):
         num_classes: int,
         widths: Sequence[int],
         stride: int,
+        mirror: bool,
         rngs: nnx.Rngs,
         dtype: DTypeLike,
     ):
@@ -40,9 +41,15 @@ class FastCNN(Classifier):
             self.convs.append(_near_identity(ConvNorm(width, width, 3, rngs=rngs)))
             channels = width
         self.head = Dense(channels, num_classes, rngs=rngs)
-        self.stride, self.dtype = stride, jnp.dtype(dtype)
+        self.stride, self.mirror, self.dtype = stride, mirror, jnp.dtype(dtype)
 
     def body(self, x: Array) -> Array:
+        evaluating = self.whitening.use_running_average
+        if self.mirror and evaluating:
+            return (self._features(x) + self._features(x[:, :, ::-1])) / 2
+        return self._features(x)
+
+    def _features(self, x: Array) -> Array:
         x = self.whitening(_patch_frequencies(pixels_first(x), self.stride))
         x = jax.nn.relu(jnp.concatenate([x, -x], axis=-1))
         for conv in self.convs:
@@ -82,10 +89,18 @@ def fast_cnn(
     rngs: nnx.Rngs,
     dtype: DTypeLike = jnp.float32,
     widths: Sequence[int] = (32, 96, 128),
-    stride: int = 1,
+    stride: int = 2,
+    mirror: bool = False,
 ) -> FastCNN:
-    """The network of the fast recipe. It has a stage for each of `widths`."""
+    """The network of the fast recipe. It has a stage for each of `widths`.
+
+    With `stride=2` the whitening layer halves the image, in place of the first max-pool. That takes
+    a third less time on a CPU than `stride=1`. With `mirror`, evaluation averages each image with
+    its reflection, which suits data that is trained with flips.
+    """
     if not isinstance(widths, Sequence) or not all(isinstance(w, int) and w > 0 for w in widths):
         raise UserError(f"widths must be positive integers such as (32, 64), not {widths!r}.")
+    if stride not in (1, 2):
+        raise UserError(f"stride must be 1 or 2, not {stride!r}.")
     _, _, channels = image_shape(input_shape, min_side=2 ** len(widths))
-    return FastCNN(channels, num_classes, widths, stride, rngs, dtype)
+    return FastCNN(channels, num_classes, widths, stride, mirror, rngs, dtype)

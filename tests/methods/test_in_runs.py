@@ -19,7 +19,7 @@ from jaxnoise.training import loop
 from tests.training import saved
 
 # At its default scale, sop's state would be too small for a comparison to mean anything.
-METHODS = ["mixup()", "co_teaching()", "elr()", "sop(scale=0.1)"]
+METHODS = ["mixup()", "co_teaching()", "elr()", "sop(scale=0.1)", "relabel()"]
 
 
 @pytest.fixture(scope="module", params=METHODS)

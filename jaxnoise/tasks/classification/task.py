@@ -143,7 +143,7 @@ class Classification:
         }
 
     def next_epoch(self, state: Tree, metrics: dict[str, Any]) -> Tree:
-        return state
+        return {**state, "method": mesh.place(self.method.next_epoch(state["method"]))}
 
     def finish(self, model: Any, state: Tree) -> Results:
         """Audits training rows by their mean prediction in training, and others by the model's."""
@@ -155,7 +155,9 @@ class Classification:
         is_table = self.dataset.fields is not None and isinstance(inputs, np.ndarray)
         train = self.dataset.train
         items = splitting.items(self.dataset)[0] if is_table else train.ids
-        tally = mesh.fetch(state["memory"]["tally"]).take(rows)
+        own = self.method.predictions(state["method"])
+        tally = mesh.fetch(state["memory"]["tally"]) if own is None else audit.Tally(own, None)
+        tally = tally.take(rows)
         issues = find_issues(self.given[rows], tally, items=items[rows])
         audits, predicted = [(rows, issues)], np.zeros(0, int)
         if len(held_out):
