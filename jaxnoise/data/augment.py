@@ -111,13 +111,14 @@ def distort(key: Array, image: Float[Array, "H W C"], strength: float) -> Float[
     draws = jax.random.uniform(key, (19,), jnp.float32)
     amounts = jnp.where(draws[:8] < 1 / 3, strength * (2 * draws[8:16] - 1), 0)
     geometry, tones, solarize = amounts[:4], amounts[4:7], amounts[7]
-    darkest, span = image.min(), jnp.maximum(jnp.ptp(image), 1e-12)
+    darkest, brightest = image.min(), image.max()
+    span = jnp.maximum(brightest - darkest, 1e-12)
     image = 255 * (image - darkest) / span
     image = _affine(image, *geometry)
     image = adjust_tone(image, *(1 + 0.8 * tones))
     image = jnp.where(image > 255 * (1 - jnp.maximum(solarize, 0)) + 0.5, 255 - image, image)
     image = _cutout(image, centre=draws[16:18], side=jnp.where(draws[18] < 0.5, strength / 2, 0))
-    return darkest + image * span / 255
+    return jnp.clip(darkest + image * span / 255, darkest, brightest)
 
 
 def _affine(image: Array, turn: Array, shear_y: Array, shear_x: Array, zoom: Array) -> Array:

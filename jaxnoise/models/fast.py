@@ -74,11 +74,9 @@ def _patch_frequencies(x: Array, stride: int) -> Array:
 
 def _near_identity(layer: ConvNorm) -> ConvNorm:
     """Makes the layer's first outputs copy its inputs."""
-    kernel = np.array(layer.kernel[...])
-    copied = np.arange(min(kernel.shape[2:]))
-    kernel[..., copied] = 0
-    kernel[1, 1, copied, copied] = np.sqrt(2)  # The length of the other filters.
-    layer.kernel[...] = jnp.asarray(kernel)
+    identity = np.zeros(layer.kernel.shape, np.float32)
+    identity[1, 1] = np.sqrt(2) * np.eye(*identity.shape[2:])  # As long as the other filters.
+    layer.kernel[...] = jnp.where(identity.any(axis=(0, 1, 2)), identity, layer.kernel[...])
     return layer
 
 

@@ -61,3 +61,19 @@ def test_hue_matches_colorsys(turns):
 
 def test_colour_jitter_takes_grey_images():
     assert variants(AUGMENTATIONS["webvision"], 2, IMAGE[..., :1]).shape == (2, 32, 32, 1)
+
+
+def test_light_is_pad_by_reflection_then_crop_then_flip():
+    padded = np.pad(IMAGE, ((2, 2), (2, 2), (0, 0)), mode="reflect").astype(np.float32)
+    crops = [padded[y : y + 32, x : x + 32] for y in range(5) for x in range(5)]
+    expected = {crop[:, ::step].tobytes() for crop in crops for step in (1, -1)}
+    assert {image.tobytes() for image in variants(AUGMENTATIONS["light"], 1000)} == expected
+
+
+def test_the_strong_changes_suit_any_range_of_pixels_and_leave_vectors_alone():
+    strong, image = Augmentation().strong(), np.float32(IMAGE[:12, :16])
+    changed = variants(strong, 200, image)
+    assert 0.9 < np.mean(np.abs(changed - image).max(axis=(1, 2, 3)) > 1) < 1
+    rescaled = 100 * (variants(strong, 200, image / 100 - 1) + 1)
+    assert np.mean(np.abs(rescaled - changed) < 0.01) > 0.9999  # Solarizing has a threshold.
+    np.testing.assert_array_equal(variants(strong, 2, image[0, 0]), [image[0, 0]] * 2)

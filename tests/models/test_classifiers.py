@@ -143,3 +143,11 @@ def test_every_parameter_of_googlenet_gets_a_gradient():
 def test_bad_arguments_name_the_remedy(name, shape, options, message):
     with pytest.raises(UserError, match=message):
         outline(name, shape, 10, **options)
+
+
+def test_fast_cnn_can_average_an_image_with_its_reflection():
+    model = models.fast_cnn(DIGITS, 10, widths=(4,), mirror=True, rngs=nnx.Rngs(0))
+    model.eval()
+    logits = nnx.jit(lambda model, x: model(x))(model, np.vstack([IMAGES, IMAGES[:, :, ::-1]]))
+    np.testing.assert_allclose(logits[:8], logits[8:], atol=1e-6)
+    assert np.ptp(logits, axis=0).min() > 1e-3

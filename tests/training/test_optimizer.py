@@ -103,3 +103,16 @@ def test_a_moving_average_is_evaluated_and_predicts(blobs, tmp_path):
     hidden = (data["x_test"] - buffers["mean"]) / buffers["std"] @ layer["kernel"] + layer["bias"]
     logits = np.maximum(hidden, 0) @ head["kernel"] + head["bias"]
     np.testing.assert_allclose(predictions.probabilities, jax.nn.softmax(logits), atol=1e-5)
+
+
+def test_muon_orthogonalizes_hidden_kernels_and_leaves_the_rest_to_adam():
+    rng, muon = np.random.default_rng(0), optimizer(name="muon", clip=0.0, momentum=0.0)
+    shapes = {"conv": (3, 3, 4, 5), "head": (5, 2)}
+    grads = {name: {"kernel": np.float32(rng.normal(size=s))} for name, s in shapes.items()}
+    zeros = jax.tree.map(np.zeros_like, grads)
+    moved, _ = jax.jit(Optimizer.update)(muon, zeros, grads, muon.init(zeros), 0)
+    lengths = np.linalg.svdvals(moved["conv"]["kernel"].reshape(36, 5)) / muon.learning_rate
+    assert 0.6 < lengths.min() <= lengths.max() < 1.3
+    steps = -moved["head"]["kernel"] * np.sign(grads["head"]["kernel"])
+    np.testing.assert_allclose(steps, steps.mean(), rtol=1e-4)
+    assert 0 < steps.mean() < muon.learning_rate / 2
