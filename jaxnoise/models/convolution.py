@@ -19,6 +19,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+# On a CPU, XLA fuses a chain of layers into one loop that repeats their work for every element
+# and no longer vectorizes. It ignores optimization barriers, but not a call that is inlined late.
+_unfused = functools.partial(jax.jit, inline=jax.Inline.XLA_LATE)
+
+
+@jax.jit
+def stored(x: Array) -> Array:
+    """Returns `x`. A CPU writes it, and its gradient, to memory instead of recomputing them."""
+    # The barrier only keeps JAX from dropping a call that does nothing.
+    return lax.platform_dependent(x, cpu=_unfused(lax.optimization_barrier), default=lambda x: x)
+
 
 def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> list[Array]:
     """For each position in a window, the image of what every window holds there."""
@@ -86,6 +97,13 @@ def _max_pool_jvp(
     taps = _taps(x, size, stride, padding, -jnp.inf)
     for i in reversed(range(len(taps))):
         winner = jnp.where(taps[i] == largest, i, winner)
+    winner = stored(winner)
+    if size == stride == 2:
+        # Windows that do not overlap are a reshape, whose gradient is a broadcast, not padding.
+        height, width, *rest = largest.shape
+        windows = x_tangent[: 2 * height, : 2 * width].reshape(height, 2, width, 2, *rest)
+        won = winner[:, None, :, None] == np.arange(4, dtype=np.int8).reshape(2, 1, 2, 1, 1)
+        return largest, jnp.where(won, windows, 0).sum((1, 3))
     tangent_taps = _taps(x_tangent, size, stride, padding)
     chosen = [jnp.where(winner == i, tap, 0) for i, tap in enumerate(tangent_taps)]
     return largest, functools.reduce(jnp.add, chosen)
@@ -121,9 +139,7 @@ def _tiles(x: Array, halo: int) -> Array:
     windows = np.lib.stride_tricks.sliding_window_view(pixels, (size, size))[::4, ::4]
     rows = windows.transpose(2, 3, 0, 1).ravel()
 
-    # Inlined early, XLA fuses the layers before into the gather and the loop no longer vectorizes,
-    # which doubles the time of a step. An optimization barrier does not prevent that on a CPU.
-    @jax.jit(inline=jax.Inline.XLA_LATE)
+    @_unfused
     def gather(x: Array) -> Array:
         return x.reshape(num_pixels, *x.shape[2:]).at[rows].get(mode="fill", fill_value=0)
 
@@ -136,8 +152,13 @@ def _filter(patches: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
     weights = _transform(_KERNEL, kernel.reshape(9, *kernel.shape[2:]))
     tiles = _transform(_TILE.T, patches @ weights)
     down, across = math.ceil(height / 4), math.ceil(width / 4)
-    image = tiles.reshape(4, 4, down, across, batch, -1).transpose(2, 0, 3, 1, 4, 5)
-    return image.reshape(4 * down, 4 * across, batch, -1)[:height, :width]
+
+    @_unfused
+    def arrange(tiles: Array) -> Array:
+        image = tiles.reshape(4, 4, down, across, batch, -1).transpose(2, 0, 3, 1, 4, 5)
+        return image.reshape(4 * down, 4 * across, batch, -1)[:height, :width]
+
+    return arrange(tiles)
 
 
 def _winograd_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Array]]:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxnoise.errors import UserError
-from jaxnoise.models import convolution
+from jaxnoise.models.convolution import convolve, max_pool, stored
 
 _MOMENTUM, _EPSILON = 0.9, 1e-5
 
@@ -67,8 +67,8 @@ class BatchNorm(nnx.Module):
             return self.mean[...] - shift, self.var[...]
         axes = tuple(range(x.ndim - 1))
         count = x.size // x.shape[-1]
-        mean = x.mean(axes)
-        var = jnp.maximum(jnp.square(x).mean(axes) - jnp.square(mean), 0)
+        mean = stored(x.mean(axes))
+        var = jnp.maximum(stored(jnp.square(x).mean(axes)) - jnp.square(mean), 0)
         unbiased = var * (count / max(count - 1, 1))
         self.mean[...] = _MOMENTUM * self.mean[...] + (1 - _MOMENTUM) * (mean + shift)
         self.var[...] = _MOMENTUM * self.var[...] + (1 - _MOMENTUM) * unbiased
@@ -81,11 +81,11 @@ class BatchNorm(nnx.Module):
         mean, var = self._moments(y, shift)
         if pool:
             # Normalizing is monotone, so pooling can go first and leave it a quarter of the work.
-            sign = jnp.where(scale < 0, -1, 1).astype(y.dtype)
-            y = sign * convolution.max_pool(sign * y, pool, 2)
+            sign = stored(jnp.where(scale < 0, -1, 1).astype(y.dtype))
+            y = stored(sign * max_pool(sign * y, pool, 2))
         # Here and in the variance, `y - mean` would be one more array to write and to keep.
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
-        return (y * gain + (self.bias[...] - mean * gain)).astype(x.dtype)
+        return (y * stored(gain) + stored(self.bias[...] - mean * gain)).astype(x.dtype)
 
 
 class ConvNorm(nnx.Module):
@@ -110,7 +110,7 @@ class ConvNorm(nnx.Module):
         self.stride, self.pool = stride, pool
 
     def __call__(self, x: Array) -> Array:
-        y = convolution.convolve(x, self.kernel[...], self.stride)
+        y = convolve(x, self.kernel[...], self.stride)
         # BatchNorm cancels a bias, so it only has to enter the running mean.
         bias = 0.0 if self.bias is None else self.bias[...]
         return self.norm(y, shift=bias, pool=self.pool)
