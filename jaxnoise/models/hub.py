@@ -137,6 +137,7 @@ def _copy_from_bucket(url: str) -> Path:
     """Copies the files afresh each time, because those in a bucket may have been replaced."""
     if url.startswith(("http://", "https://")):
         raise UserError(f"{url} is a web address. Give the model's name, such as Qwen/Qwen3-0.6B.")
+    before_download(f"the model {url}")
     copy = Path(_scratch(url).name, "model")
     shutil.rmtree(copy, ignore_errors=True)
     try:

@@ -129,7 +129,8 @@ def _free_memory() -> int:
             with contextlib.suppress(OSError, ValueError):  # Without a limit it says "max".
                 limit = int(Path(f"/sys/fs/cgroup{folder}/memory.max").read_text())
                 limits.append(limit - psutil.Process().memory_info().rss)
-    return min(limits)
+    # The model is loaded already, and the step's memory counts it again.
+    return min(limits) + sum(array.nbytes for array in jax.live_arrays())
 
 
 def _step_seconds(compiled: Any, constants: step.Constants, state: Tree, batch: Tree) -> float:

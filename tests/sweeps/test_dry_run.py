@@ -6,6 +6,7 @@ from jaxnoise.errors import UserError
 from jaxnoise.sweep import main, sweep
 from jaxnoise.sweeps import cost
 from jaxnoise.sweeps.plan import cross
+from tests.language_fixtures import tiny_run
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +27,18 @@ def test_it_measures_once_per_shape_and_writes_nothing(tiny, tmp_path, capsys):
     assert (out.count("Measuring"), out.count("| ready")) == (1, 4)
     assert "8 runs to train" in out and "They would take about" in out
     assert not (tmp_path / "sweep").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["auto", "language", "sharded"])
+def test_it_times_every_kind_of_run(tiny, tmp_path, capsys, kind):
+    settings = {
+        "auto": {**tiny, "loss": "auto", "epochs": 0},
+        "language": {**tiny_run(tmp_path), "language.lora_rank": 2},
+        "sharded": {**tiny, "shard_parameters": True, "model.name": "mlp(widths=(1024,))"},
+    }
+    sweep(cross(settings[kind]), tmp_path / "sweep", dry_run=True)
+    assert "They would take about" in capsys.readouterr().out
 
 
 def test_a_step_that_does_not_fit_is_never_taken(tiny, tmp_path, monkeypatch):
