@@ -45,7 +45,7 @@ def sweep(
         A failed run raises nothing: its line has the `status` "failed".
       Interrupted: A signal arrived, and the run in progress has saved.
     """
-    if cells.figure:
+    if cells.figure and not dry_run:
         cells.figure.check()
     if seeds is not None:
         cells = dataclasses.replace(cells, seeds=seeds)
@@ -58,7 +58,7 @@ def sweep(
     if dry_run:
         with files.no_downloads():
             training.refuse_stale(all_runs, folder, load)
-            report(cells.title, training.share(all_runs, folder, shard), folder, load)
+            report(cells, training.share(all_runs, folder, shard), folder, load)
         return results.csv_rows(selection.read(all_runs, folder))
     training.refuse_stale(all_runs, folder, load)
     if train:

@@ -64,9 +64,10 @@ def _character(character: str) -> str:
     if character in _GREEK:
         name = unicodedata.name(character).split()[-1].lower().replace("lamda", "lambda")
         return f"$\\{name.capitalize() if character.isupper() else name}$"
-    letter, *marks = unicodedata.normalize("NFD", character)
-    if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS:
-        return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+    decomposed = unicodedata.normalize("NFD", character)
+    letter, accent = decomposed[0], decomposed[1:]
+    if letter.isascii() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
     return f"{{[}}U+{ord(character):04X}{{]}}"
 
 

@@ -16,6 +16,7 @@ from jaxnoise.sweeps import training
 from jaxnoise.sweeps.clock import duration
 from jaxnoise.sweeps.cost import Cost, measure
 from jaxnoise.sweeps.folder import SweepFolder
+from jaxnoise.sweeps.plan import SweepPlan
 from jaxnoise.sweeps.runs import Run, describe
 from jaxnoise.sweeps.selection import Result, group_by
 from jaxnoise.training.progress import say
@@ -41,11 +42,13 @@ class Forecast:
         return self.cost.epoch_seconds * (run.settings["epochs"] or self.cost.epochs)
 
 
-def report(title: str, own: Sequence[Result], folder: SweepFolder, load: training.Loader) -> None:
+def report(
+    plan: SweepPlan, own: Sequence[Result], folder: SweepFolder, load: training.Loader
+) -> None:
     """Prints a line for each setting of these runs, and their total.
 
     Raises:
-      UserError: Some could not train. It lists what they lack.
+      UserError: Some could not train, or the figure could not be drawn. It lists what they lack.
     """
     waiting = [result.run for result in own if not result.summary]
     with jax.set_mesh(mesh.create()):
@@ -59,12 +62,17 @@ def report(title: str, own: Sequence[Result], folder: SweepFolder, load: trainin
     rows = [_row(label, results, forecasts) for label, results in lines.items()]
     header = ["Setting", "Runs", "Time", "Memory", "State"]
     notes = _totals(waiting, forecasts, list(inspector.costs.values()))
-    say("\n" + markup.terminal(markup.ResultsTable(f"Dry run: {title}", header, rows, notes)))
+    say("\n" + markup.terminal(markup.ResultsTable(f"Dry run: {plan.title}", header, rows, notes)))
 
     lacks = group_by([lack for each in forecasts.values() for lack in each.lacks], str)
-    if lacks:
-        causes = "".join(f"\n- {_count(len(runs))}: {lack}" for lack, runs in lacks.items())
-        raise UserError(f"This sweep cannot train as it is.{causes}")
+    causes = [f"{_count(len(runs))}: {lack}" for lack, runs in lacks.items()]
+    try:
+        if plan.figure:
+            plan.figure.check()
+    except UserError as error:
+        causes.append(f"The figure: {error}")
+    if causes:
+        raise UserError("\n- ".join(["This sweep cannot train as it is.", *causes]))
 
 
 class _Inspector:

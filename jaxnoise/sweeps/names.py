@@ -1,8 +1,9 @@
 """Losses, methods and noises under the names that papers print: `NCE+VCE`, `Symmetric 0.4`."""
 
 import ast
+import collections
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from jaxnoise import expressions
 from jaxnoise.errors import UserError
@@ -19,24 +20,26 @@ _NAMES = {
 _LONGEST_ACRONYM = 4
 
 
-def of_losses(texts: Iterable[str]) -> dict[str, str]:
+def of_losses(texts: Iterable[str], taken: Collection[str] = ()) -> dict[str, str]:
     """Names losses or methods, with their weights and arguments only if two would be alike.
 
     >>> list(of_losses(["cross_entropy()", "5*nce()+vce(a=0.4)"]).values())
     ['CE', 'NCE+VCE']
-    >>> list(of_losses(["10*vce(a=4)", "vce(a={1, 2})"]).values())
-    ['10·VCE (a = 4)', 'VCE (a tuned)']
+    >>> list(of_losses(["10*vce(a=4)", "vce(a={1, 2})", "gce(q=0.7)"]).values())
+    ['10·VCE (a = 4)', 'VCE (a tuned)', 'GCE']
+    >>> of_losses(["gce(q=0.7)"], taken=["GCE"])
+    {'gce(q=0.7)': 'GCE (q = 0.7)'}
     """
-    return _distinct(texts, _short, in_full)
+    return _distinct(texts, taken, _short)
 
 
-def of_noises(texts: Iterable[str]) -> dict[str, str]:
+def of_noises(texts: Iterable[str], taken: Collection[str] = ()) -> dict[str, str]:
     """Names noises by their kind and their rate, or else their first argument.
 
     >>> list(of_noises(["symmetric(exact=True, rate=0.4)", "human('random1')"]).values())
     ['Symmetric 0.4', 'Random 1']
     """
-    return _distinct(texts, _noise, in_full)
+    return _distinct(texts, taken, _noise)
 
 
 def of_word(word: str) -> str:
@@ -55,14 +58,15 @@ def in_full(text: str) -> str:
     return _formula(node, detailed=True) if node else text
 
 
-def _distinct(texts: Iterable[str], *namers: Callable[[str], str]) -> dict[str, str]:
-    """Uses the first way of naming that tells them all apart."""
-    texts = list(dict.fromkeys(texts))
-    for namer in namers:
-        names = {text: namer(text) for text in texts}
-        if len(set(names.values())) == len(texts):
-            return names
-    return {text: text for text in texts}
+def _distinct(
+    texts: Iterable[str], taken: Collection[str], short: Callable[[str], str]
+) -> dict[str, str]:
+    """Where a short name is shared or taken, gives the full one, or else the text as typed."""
+    names = {text: short(text) for text in texts}
+    for longer in (in_full, str):
+        uses = collections.Counter([*names.values(), *taken])
+        names |= {text: longer(text) for text, name in names.items() if uses[name] > 1}
+    return names
 
 
 def _tree(text: str) -> ast.expr | None:
@@ -95,8 +99,8 @@ def _formula(node: ast.expr, detailed: bool) -> str:
         case ast.Name() | ast.Attribute():
             return _function(node)
         case ast.Call(function, args, keywords):
-            given = [(None, arg) for arg in args] + [(k.arg, k.value) for k in keywords]
-            shown = [_argument(*pair, detailed) for pair in given if detailed or _is_loss(pair[1])]
+            given = [*((None, arg) for arg in args), *((k.arg, k.value) for k in keywords)]
+            shown = [_argument(k, v, detailed) for k, v in given if detailed or _is_loss(v)]
             return f"{_function(function)} ({', '.join(shown)})" if shown else _function(function)
         case ast.BinOp(left, ast.Add(), right):
             return f"{_formula(left, detailed)}+{_formula(right, detailed)}"

@@ -1,8 +1,7 @@
 """The plan of a sweep: a table of results, with the config that will fill each cell."""
 
 import dataclasses
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple, Self
 
@@ -12,9 +11,6 @@ from jaxnoise.errors import UserError
 from jaxnoise.reports.figures import Drawing
 from jaxnoise.sweeps import names
 from jaxnoise.training.folder import FREE_KEYS
-
-# NAME=EXPRESSION. An equals sign inside brackets belongs to the expression.
-_NAMED = re.compile(r"(?P<name>(?:[^=(){}\[\]]|\([^()]*\))+)=(?P<expression>.*)", re.DOTALL)
 
 
 class Published(NamedTuple):
@@ -127,10 +123,12 @@ class SweepPlan:
         """
         models = {(cell.part, cell.column): cell for cell in reversed(self.protocol)}
         places = dict.fromkeys((cell.part, cell.column) for cell in self.cells)
+        kept, copied = (self.cells, ()) if reproduce or self.figure else ((), self.cells)
+        taken = {self.printed(cell.row) for cell in kept}
         added, printed = [], dict(self.names)
         for model in (models[place] for place in places if place in models):
             own = _Choice(model.row, self.printed(model.row), model.settings["loss"])
-            for label, name, settings in _rows(losses, methods, own):
+            for label, name, settings in _rows(losses, methods, own, taken):
                 printed.setdefault(label, name)
                 settings = {**model.settings, **settings}
                 added.append(
@@ -140,7 +138,6 @@ class SweepPlan:
                 )
         if not added:
             raise UserError("These cells have no protocol for a new row. Choose one of the tables.")
-        kept, copied = (self.cells, ()) if reproduce or self.figure else ((), self.cells)
         return dataclasses.replace(
             self, cells=(*kept, *added), copied=(*self.copied, *copied), names=printed
         )
@@ -175,7 +172,8 @@ def cross(
     ['mae()', 'Tuned']
     """
     base = configs.flatten(configs.resolve(config))
-    rows = _rows(losses, methods, *_choices([base["loss"]], names.of_losses))
+    (own_loss,) = _choices([base["loss"]], names.of_losses)
+    rows = _rows(losses, methods, own_loss)
     noises = [each for noise in noises or [base["noise"]] for each in _each_noise(noise)]
     columns = _choices(noises, names.of_noises)
     cells = (
@@ -198,16 +196,28 @@ class _Choice(NamedTuple):
 
 
 def _choices(
-    texts: Sequence[str], namer: Callable[[Iterable[str]], Mapping[str, str]]
+    texts: Sequence[str],
+    namer: Callable[[Iterable[str], Collection[str]], Mapping[str, str]],
+    taken: Collection[str] = (),
 ) -> list[_Choice]:
     pairs = [_split_name(text) for text in dict.fromkeys(texts)]
-    printed = namer(expression for name, expression in pairs if not name)
+    unnamed = [expression for name, expression in pairs if not name]
+    printed = namer(unnamed, [*taken, *(name for name, _ in pairs if name)])
     return [_Choice(name or text, name or printed[text], text) for name, text in pairs]
 
 
 def _split_name(text: str) -> tuple[str, str]:
-    match = _NAMED.fullmatch(text)
-    return (match["name"].strip(), match["expression"].strip()) if match else ("", text)
+    """Splits NAME=EXPRESSION at the last equals sign outside brackets, if there is one."""
+    name, expression = "", text
+    depth = 0
+    for index, character in enumerate(text):
+        if character in "([{":
+            depth += 1
+        elif character in ")]}":
+            depth = max(depth - 1, 0)  # A name may begin like "a) Ours".
+        elif character == "=" and not depth:
+            name, expression = text[:index].strip(), text[index + 1 :].strip()
+    return name, expression
 
 
 def _each_noise(text: str) -> list[str]:
@@ -219,11 +229,14 @@ def _each_noise(text: str) -> list[str]:
 
 
 def _rows(
-    losses: Sequence[str], methods: Sequence[str], default_loss: _Choice
+    losses: Sequence[str],
+    methods: Sequence[str],
+    default_loss: _Choice,
+    taken: Collection[str] = (),
 ) -> list[tuple[str, str, dict[str, str]]]:
     """Returns the label, the printed name and the settings of each loss with each method."""
     rows = []
-    for loss in _choices(losses, names.of_losses) or [default_loss]:
+    for loss in _choices(losses, names.of_losses, taken) or [default_loss]:
         if not methods:
             rows.append((loss.label, loss.name, {"loss": loss.expression}))
         for method in _choices(methods, names.of_losses):

@@ -28,6 +28,9 @@ _COLUMN_KEYS = {
     "data.test_source",
     "data.label_column",
     "data.test_label_column",
+    "data.ignore_labels",
+    "data.merge_labels",
+    "data.verified",
     "data.train_size",
     "data.validation_share",
     "language.task",
@@ -106,7 +109,7 @@ def expand(plan: SweepPlan, grid: Grid) -> list[Run]:
         cells = [dataclasses.replace(cell, published=None) for cell in cells]
     if "loss" in grid:
         cells = [dataclasses.replace(cell, row="best loss") for cell in cells]
-    _check_positions(cells)
+    _check_positions(plan, cells)
 
     candidates = []
     count = 0
@@ -171,16 +174,17 @@ def _runs(cell: Cell, candidates: Sequence[Mapping[str, Any]], seeds: int) -> li
     return runs
 
 
-def _check_positions(cells: Sequence[Cell]) -> None:
+def _check_positions(plan: SweepPlan, cells: Sequence[Cell]) -> None:
     """Refuses two cells at one position, whose runs would be averaged as if they were seeds."""
     taken = set()
     for cell in cells:
-        if cell.position in taken:
+        part, row, column = map(plan.printed, cell.position)
+        if (part, row, column) in taken:
             raise UserError(
-                f"Two cells have the row {cell.row!r} and the column {cell.column!r}. "
+                f"Two cells have the row {row!r} and the column {column!r}. "
                 "Give each a row label of its own."
             )
-        taken.add(cell.position)
+        taken.add((part, row, column))
 
 
 def _checked_values(key: str, values: Sequence[Any]) -> list[Any]:

@@ -303,7 +303,7 @@ def _plan(
         tuple(cells),
         seeds,
         names={heading: caption, **noises, **(printed or {})},
-        protocol=tuple(cell for cell in cells if cell.tags[:2] in _PROTOCOL.items()),
+        protocol=tuple(cell for cell in cells if cell.tags[1] == _PROTOCOL[cell.tags[0]]),
     )
 
 
