@@ -11,6 +11,7 @@ from fsspec.implementations.local import LocalFileSystem
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # Or even a look in its cache calls the hub.
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

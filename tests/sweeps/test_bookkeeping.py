@@ -95,6 +95,19 @@ def test_keys_that_change_the_validation_labels_become_columns(fake_training, tm
     ]
 
 
+@pytest.mark.parametrize(
+    "grid",
+    [
+        {"data.merge_labels": ["always", "never"]},
+        {"data.ignore_labels": ["", "other"]},
+        {"data.verified": ["", "checked.csv"]},
+    ],
+)
+def test_easier_labels_do_not_compete(fake_training, tmp_path, grid):
+    fake_training()
+    assert [row["chosen"] for row in sweep(cross({}), tmp_path, grid=grid)] == [True, True]
+
+
 def test_language_tasks_do_not_compete(fake_training, tmp_path):
     fake_training()
     rows = sweep(cross({"task": "language"}), tmp_path, grid={"language.task": ["saf", "gsm8k"]})

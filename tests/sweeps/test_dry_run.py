@@ -1,8 +1,12 @@
 """A dry run measures and checks, but trains, downloads and writes nothing."""
 
+import dataclasses
+import sys
+
 import pytest
 
 from jaxnoise.errors import UserError
+from jaxnoise.reports.figures import Embeddings
 from jaxnoise.sweep import main, sweep
 from jaxnoise.sweeps import cost
 from jaxnoise.sweeps.plan import cross
@@ -46,6 +50,13 @@ def test_a_step_that_does_not_fit_is_never_taken(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(cost, "_step_seconds", lambda *args: pytest.fail("It took a step."))
     cells = cross({**tiny, "data.validation_share": 0.1}, ["2*vce(a=1)", "vse()"])
     with pytest.raises(UserError, match=r"(?s)2 runs: A step of mlp.*1 run: Unknown name 'vse'"):
+        sweep(cells, tmp_path / "sweep", dry_run=True)
+
+
+def test_a_figures_missing_library_is_listed_with_the_rest(tiny, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "umap", None)
+    cells = dataclasses.replace(cross(tiny, ["vse()"]), figure=Embeddings("umap"))
+    with pytest.raises(UserError, match=r"(?s)1 run: Unknown name 'vse'.*The figure: .*\[umap\]"):
         sweep(cells, tmp_path / "sweep", dry_run=True)
 
 

@@ -79,11 +79,36 @@ def test_methods_make_rows_and_are_tuned_together_with_the_loss_and_grid(fake_tr
         ("5*nce()+vce(a=1)", "5*nce()+vce(a=1)", "5*nce()+vce(a=1)"),
         ("normalize(gce(q=1))", "normalize(gce(q=1))", "normalize(gce(q=1))"),
         ("GCE (q=0.7)=gce(q=0.7)", "GCE (q=0.7)", "gce(q=0.7)"),
+        ("GCE, q=0.7 = gce(q=0.7)", "GCE, q=0.7", "gce(q=0.7)"),
+        ("a) GCE [12]=gce(q=0.7)", "a) GCE [12]", "gce(q=0.7)"),
+        ("$L_{q}$={mae(), gce(q=1)}", "$L_{q}$", "{mae(), gce(q=1)}"),
+        ("normalize(loss=mae()", "normalize(loss=mae()", "normalize(loss=mae()"),
     ],
 )
-def test_a_name_ends_at_the_first_equals_sign_outside_brackets(text, row, loss):
+def test_a_name_ends_at_the_last_equals_sign_outside_brackets(text, row, loss):
     (cell,) = cross({}, [text]).cells
     assert (cell.row, cell.settings["loss"]) == (row, loss)
+
+
+def test_no_two_trained_rows_print_alike_for_a_figure_would_average_them():
+    def printed(plan):
+        return list(dict.fromkeys(plan.printed(cell.row) for cell in plan.cells))
+
+    own = cross({}, ["GCE=gce(q=0.3)", "gce(q=0.7)", "2*mae()"])
+    assert printed(own) == ["GCE", "GCE (q = 0.7)", "MAE"]
+    paper = papers.table("variation_bounded/figure2").add_rows(["vce(a=1)", "cross_entropy()"])
+    assert printed(paper) == ["CE", "VCE", "VEL", "VMSE", "VCE (a = 1)", "cross_entropy()"]
+    table7 = papers.table("variation_bounded/table7")
+    with pytest.raises(UserError, match="Two cells"):
+        runs.expand(table7.add_rows(["VCE (a = 4)=vce(a=4)"], reproduce=True), {})
+
+
+def test_a_value_added_to_a_set_trains_alone(fake_training, tmp_path):
+    trained = fake_training(low_q_wins_on_validation_only)
+    sweep(cross({}, ["gce(q={0.5, 0.7})"]), tmp_path)
+    rows = sweep(cross({}, ["gce(q={0.3,0.5,0.7})"]), tmp_path)
+    assert [settings["loss"] for settings in trained] == ["gce(q=0.5)", "gce(q=0.7)", "gce(q=0.3)"]
+    assert [row["chosen"] for row in rows] == [True, False, False]
 
 
 def test_an_added_row_has_the_protocol_and_stands_beside_untrained_figures(fake_training, tmp_path):
