@@ -215,7 +215,7 @@ def _split_name(text: str) -> tuple[str, str]:
             depth += 1
         elif character in ")]}":
             depth = max(depth - 1, 0)  # A name may begin like "a) Ours".
-        elif character == "=" and not depth:
+        elif character == "=" and index > 0 and depth == 0:
             name, expression = text[:index].strip(), text[index + 1 :].strip()
     return name, expression
 
