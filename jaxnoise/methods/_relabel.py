@@ -17,51 +17,58 @@ from jaxnoise.methods import _rows
 from jaxnoise.methods._method import Batch, Method, Network
 
 _DECAY = 0.7  # Of the running mean of an example's predictions.
-_RAMP = 0.5  # The share of training over which the posterior comes in.
 _MAX_LABEL_WEIGHT = 20
 _FLOOR = 1e-12
 
 
 class Beliefs(NamedTuple):
-    """What `Relabel` knows. The last four change only between epochs.
+    """What `Relabel` knows. The last five change only between epochs.
 
     Attributes:
       labels: The given labels.
       predictions: The running mean of each example's softmax. It is 0 before the first visit.
       log_posterior: The audit's log chance of each class being an example's true one.
       log_likelihood: `log T[k, label]` at `[label, k]`, for the audit's noise matrix `T`.
-      reliability: 1 if the labels seem right, and 0 if they seem random or nothing is known.
+      trust: The posterior's share of the loss.
       label_weights: The weight of each class's given labels.
+      epochs: How many have ended.
     """
 
     labels: Int[Array, " N"]
     predictions: Float[Array, "N K"]
     log_posterior: Float[Array, "N K"]
     log_likelihood: Float[Array, "K K"]
-    reliability: Float[Array, ""]
+    trust: Float[Array, ""]
     label_weights: Float[Array, " K"]
+    epochs: Int[Array, ""]
 
 
 class Relabel(Method):
     """Its state is `Beliefs`."""
 
+    warmup: Scalar
     sharpness: Scalar
     strong: bool = static()
 
     def init(self, labels: Array, num_classes: int, weights: Any) -> Beliefs:
         table = jnp.zeros(_rows.table_shape("relabel", len(labels), num_classes), jnp.float32)
-        matrix = jnp.zeros((num_classes, num_classes), jnp.float32)
-        reliability, label_weights = jnp.float32(0), jnp.ones(num_classes, jnp.float32)
-        return Beliefs(jnp.asarray(labels), table, table, matrix, reliability, label_weights)
+        return Beliefs(
+            labels=jnp.asarray(labels),
+            predictions=table,
+            log_posterior=table,
+            log_likelihood=jnp.zeros((num_classes, num_classes), jnp.float32),
+            trust=jnp.float32(0),
+            label_weights=jnp.ones(num_classes, jnp.float32),
+            epochs=jnp.int32(0),
+        )
 
     def losses(self, state: Beliefs, net: Network, batch: Batch) -> tuple[Array, Array]:
         logits = net(batch.view(0))
         student = net(batch.view(1, strong=True)) if self.strong else logits
-        trust = state.reliability * jnp.minimum(batch.progress / _RAMP, 1)
         label_weights = _rows.read(state.label_weights, batch.labels)
         on_labels = label_weights * self.loss(student, batch.labels)
         on_posterior = cross_entropy()(student, self._targets(state, batch))
-        return (1 - trust) * on_labels + trust * on_posterior, logits
+        return (1 - state.trust) * on_labels + state.trust * on_posterior, logits
 
     def update(self, state: Beliefs, batch: Batch, logits: Array, weights: Any) -> Beliefs:
         p = jax.nn.softmax(logits.astype(jnp.float32))
@@ -70,16 +77,17 @@ class Relabel(Method):
 
     def next_epoch(self, state: Beliefs) -> Beliefs:
         labels, predictions = np.asarray(state.labels), self.predictions(state)
-        seen, num_classes = predictions.any(axis=1), predictions.shape[1]
+        seen = predictions.any(axis=1)
         issues = audit.find_issues(labels[seen], predictions[seen])
         log_posterior = np.zeros_like(predictions)
         log_posterior[seen] = np.log(np.maximum(issues.posterior.sums, _FLOOR))
-        above_chance = 1 - issues.noise.rate * num_classes / (num_classes - 1)
+        epochs = int(state.epochs) + 1
         return state._replace(
             label_weights=_label_weights(labels[seen], np.asarray(state.predictions)[seen]),
             log_posterior=log_posterior,
             log_likelihood=np.log(issues.noise.matrix.T, dtype=np.float32),
-            reliability=np.float32(max(above_chance, 0) if issues.noise.informative else 0),
+            trust=np.float32(_reliability(issues.noise) * min(epochs / self.warmup, 1)),
+            epochs=np.int32(epochs),
         )
 
     def predictions(self, state: Beliefs) -> Float[np.ndarray, "N K"]:
@@ -103,6 +111,12 @@ class Relabel(Method):
         return jax.nn.softmax(power * log_p + log_likelihood)
 
 
+def _reliability(noise: audit.NoiseEstimate) -> float:
+    """1 if the labels seem right, and 0 if they seem random or the predictions tell nothing."""
+    num_classes = len(noise.totals)
+    return max(1 - noise.rate * num_classes / (num_classes - 1), 0) if noise.informative else 0
+
+
 def _label_weights(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     """The mean probability of all labels over that of each class's.
 
@@ -117,7 +131,9 @@ def _label_weights(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     return 1 / np.maximum(relative, 1 / _MAX_LABEL_WEIGHT).astype(np.float32)
 
 
-def relabel(loss: Loss, sharpness: ArrayLike = 2.0, strong: bool = True) -> Relabel:
+def relabel(
+    loss: Loss, warmup: ArrayLike = 30, sharpness: ArrayLike = 2.0, strong: bool = True
+) -> Relabel:
     """Trains on the posterior over each example's true class, as far as the labels support one.
 
     After each epoch, `audit.find_issues` judges every label by the running mean of its example's
@@ -126,7 +142,7 @@ def relabel(loss: Loss, sharpness: ArrayLike = 2.0, strong: bool = True) -> Rela
         q ∝ p^w · T[:, y]
         loss = (1 - trust) · c[y] · L(z, y) + trust · cross_entropy(z, q)
 
-    `w` rises from 1 to `sharpness` over training. `trust` rises over its first half from 0 to
+    `w` rises from 1 to `sharpness` over training. `trust` rises over `warmup` epochs from 0 to
     `1 - rate · K / (K - 1)`. The noisier the labels, the fainter the signal that corrects the
     network's mistakes, so the less its own opinion may weigh. The weight `c[y]` is larger for a
     class whose labels the network finds less likely, so that it drops no class.
@@ -134,9 +150,12 @@ def relabel(loss: Loss, sharpness: ArrayLike = 2.0, strong: bool = True) -> Rela
     Args:
       loss: What learns from the given labels. Try `vce(a=0.5)`, or another bounded loss whose
         slope is near cross-entropy's.
+      warmup: A network that is still learning fast is held back by its own past, and one that has
+        seen each label only a few times has not yet memorized it. So this counts epochs.
       sharpness: The last power of the network's opinion. Above 1 it outweighs the label.
       strong: Learn from a strongly augmented view, and predict from the usual one. False saves a
         pass, and suits runs of a few epochs and inputs that are not images.
     """
+    warmup = number("relabel's warmup", warmup, at_least=1)
     sharpness = number("relabel's sharpness", sharpness, at_least=1)
-    return Relabel(require_loss(loss), sharpness, bool(strong))
+    return Relabel(require_loss(loss), warmup, sharpness, bool(strong))

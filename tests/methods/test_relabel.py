@@ -32,7 +32,10 @@ def after_an_epoch(method, logits=INPUTS, rows=None, labels=GIVEN):
 
 @pytest.mark.parametrize("strong", [True, False])
 def test_formula(strong):
-    method, rows = methods.relabel(jn.losses.mae(), sharpness=3, strong=strong), np.arange(N)
+    method, rows = (
+        methods.relabel(jn.losses.mae(), warmup=2, sharpness=3, strong=strong),
+        np.arange(N),
+    )
     losses, logits = method.losses(after_an_epoch(method), lambda x: x, batch(0.25))
 
     m = softmax(INPUTS)
@@ -51,7 +54,7 @@ def test_formula(strong):
 
 def test_predictions_that_know_nothing_earn_no_trust():
     guesses = RNG.normal(size=(N, K)).astype(np.float32)
-    assert after_an_epoch(methods.relabel(jn.losses.mae()), guesses).reliability == 0
+    assert after_an_epoch(methods.relabel(jn.losses.mae()), guesses).trust == 0
 
 
 def test_rows_that_never_train_do_not_count():
@@ -83,7 +86,7 @@ def test_it_brings_back_a_class_that_a_bounded_loss_has_lost():
 
     loss = jn.losses.vce(a=0.5)
     assert trained(methods.plain(loss)) < 0.7
-    assert trained(methods.relabel(loss, strong=False)) > 0.95
+    assert trained(methods.relabel(loss, 15, strong=False)) > 0.95
 
 
 def test_bad_arguments():
