@@ -111,6 +111,8 @@ def _grid(flags: Sequence[str]) -> runs.Grid:
     grid: dict[str, list[str]] = {}
     for flag in flags:
         key, _, values = flag.partition("=")
+        if as_set := re.fullmatch(r"\s*\{([^{}]*)\}\s*", values):  # As sets are in a --loss.
+            values = as_set[1]
         grid.setdefault(key.strip(), []).extend(plan.split_commas(values))
     return grid
 

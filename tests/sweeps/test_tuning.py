@@ -111,6 +111,12 @@ def test_a_value_added_to_a_set_trains_alone(fake_training, tmp_path):
     assert [row["chosen"] for row in rows] == [True, False, False]
 
 
+def test_a_grid_may_be_written_as_a_set(fake_training, tmp_path):
+    trained = fake_training()
+    main(["--config=quickstart", "--grid=epochs={1, 2}", f"--workdir={tmp_path}"])
+    assert [settings["epochs"] for settings in trained] == [1, 2]
+
+
 def test_an_added_row_has_the_protocol_and_stands_beside_untrained_figures(fake_training, tmp_path):
     trained = fake_training(lambda settings: {"test_accuracy": 0.8})
     main([*WORST, "--loss=Ours=mae()", f"--workdir={tmp_path}"])
