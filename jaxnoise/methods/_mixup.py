@@ -34,7 +34,7 @@ class Mixup(Method):
         own = self.loss(logits, batch.labels)
         other = self.loss(logits, _rows.read(batch.labels, partners))
         # A blend's logits say little about either label, so the audit gets a pass of its own.
-        return share * own + (1 - share) * other, jax.lax.stop_gradient(net(inputs))
+        return share * own + (1 - share) * other, net(inputs)
 
 
 def _draw_partners(key: Key[Array, ""], real: Bool[Array, " B"]) -> Int[Array, " B"]:

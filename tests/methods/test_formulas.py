@@ -85,6 +85,18 @@ def check(method, state, statement, **options):
     return state
 
 
+@pytest.mark.parametrize("name", METHODS)
+def test_the_logits_have_a_gradient(name):
+    """A run adds the cross-entropy of checked labels on them."""
+    method = METHODS[name](LOSS)
+
+    def total(inputs):
+        batch = M.Batch(ROWS, LABELS, lambda i: inputs, jax.random.key(0), 1.0)
+        return method.losses(start(method), lambda x, member=0: x, batch)[1].sum()
+
+    np.testing.assert_array_equal(jax.jit(jax.grad(total))(INPUTS), 1)
+
+
 def mixtures(method, seed):
     """Reads the share and the partners off blends of one-hot inputs."""
     seen = []
