@@ -20,7 +20,7 @@ from jaxnoise.data import conforming, sources
 from jaxnoise.data.tables import Preprocessing, spellings
 from jaxnoise.errors import UserError
 from jaxnoise.estimator import _inputs, _issues, _page
-from jaxnoise.estimator._labels import Labels, sorting_order, verified_setting
+from jaxnoise.estimator._labels import Labels, pandas_index, sorting_order, verified_setting
 from jaxnoise.tasks import settings as shared
 from jaxnoise.tasks.classification import build, results
 from jaxnoise.tasks.classification.auto import library
@@ -118,7 +118,7 @@ class RobustClassifier(ClassifierMixin, BaseEstimator):
             source, reading = kind.source(x, labels, build.table_options(config))
             data = {
                 "source": files.InMemory("X", source),
-                "verified": verified_setting(verified, x.shape[0]),
+                "verified": verified_setting(verified, x.shape[0], pandas_index(X, y)),
             }
             config = configs.resolve(config, reading, {"data": data})
             shared.check_batch(config.batch_size, config.microbatches)

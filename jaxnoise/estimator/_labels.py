@@ -76,17 +76,34 @@ class Labels:
         return np.array(found.tolist()) if found.dtype == object and are_numbers else found
 
 
-def verified_setting(verified: Any, size: int) -> Any:
-    """Returns `data.verified` for a path, a frame, or a label or None for each of `size` rows."""
+def verified_setting(verified: Any, size: int, index: Any) -> Any:
+    """Returns `data.verified` for a path, a frame, or a label or None for each of `size` rows.
+
+    `index` is the rows' index in pandas, or None.
+    """
     if verified is None:
         return ""
     if isinstance(verified, str | os.PathLike):
         return verified
     if files.is_frame(verified):
         return files.InMemory("verified", verified)
+    own_index = pandas_index(verified)
+    comparable = index is not None and own_index is not None
+    if comparable and not own_index.equals(index) and own_index.isin(index).all():
+        raise UserError(
+            "verified is matched to the rows by position, but its index has other rows or another "
+            "order. Give verified.reindex(X.index), or verified.to_numpy() if the order is right."
+        )
     cells = Labels.of(verified, size, "verified").cells
     # A fold of a cross-validation may have none.
     return files.InMemory("verified", cells) if (cells != "").any() else ""
+
+
+def pandas_index(*inputs: Any) -> Any:
+    """Returns the index of the first frame or series of pandas among the inputs, or None."""
+    is_frame = nw.dependencies.is_pandas_like_dataframe
+    is_series = nw.dependencies.is_pandas_like_series
+    return next((each.index for each in inputs if is_frame(each) or is_series(each)), None)
 
 
 def sorting_order(classes: np.ndarray) -> np.ndarray:

@@ -42,6 +42,7 @@ def read(tmp_path, text, ids=("007", "=b", "c", "c", "d", "d", "Ee", "eE")):
         ("id,label\n007,dog\n'=b,'=fox\n", {0: 1, 1: 2}),
         ("Checked in May\n\nTicket;Team\n7; DOG\n=b;\n7;dog\n", {0: 1}),
         ("ticket,team,label\n007,cat,dog\n", {0: 1}),
+        ("id,label,suggested_label,note\n007,cat,dog,fine\n", {0: 0}),
         ("id,label\nc,dog\n", {2: 1, 3: 1}),
         ("id,label,given_label,row\nd,dog,cat,5\nc,cat,cat,2\n", {5: 1, 2: 0, 3: 0}),
     ],
@@ -62,6 +63,7 @@ def test_lines_find_their_rows(tmp_path, text, expected):
         ("id,label\nd,dog\n", "a column `row`"),
         ("id,label,given_label\nc,dog,=fox\n", "may name other rows"),
         ("id,label\nc,\n", "no checked labels"),
+        ("id,label,Correct\nc,cat,dog\n007,cat,\n", "its column 'Correct' has others"),
         ("id,verdict\nc,dog\n", "needs `id` and `label`"),
     ],
 )

@@ -194,6 +194,9 @@ def test_checked_labels_in_any_form_are_trusted_and_reach_the_page(model, tmp_pa
         ({"verified": ["login"]}, "but verified has 1"),
         ({"verified": TEAMS[TRUE]}, "row 4, which has no given label"),
         ({"verified": given(["a", "b", "c"])}, "the label 'a', but the classes are"),
+        ({"verified": pd.Series(given(), tickets().index).sort_values()}, "another order"),
+        ({"verified": pd.Series({"T3": "login"})}, r"verified.reindex\(X.index\)"),
+        ({"verified": pd.DataFrame({"label": ["login"]}, [7])}, "`id` and `label` as columns"),
         ({"report": "tickets.csv"}, "an .html file"),
     ],
 )

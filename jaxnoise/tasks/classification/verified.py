@@ -3,8 +3,9 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import narwhals as nw
 import numpy as np
 
 from jaxnoise import files
@@ -15,6 +16,7 @@ from jaxnoise.data.tables import matching, spellings
 from jaxnoise.data.tables.table import TEXT_DTYPE, listing
 from jaxnoise.errors import UserError
 
+_OWN_COLUMNS = "row", "given_label", "suggested_label", "score", "flagged", "safe", "verified"
 _AS_TEXT = "If a spreadsheet has changed it, import that column as text."
 # What a spreadsheet makes of a long number, and of an id such as 3-14.
 _MANGLED = re.compile(r"\d([.,]\d+)?E\+\d+|\d{15}0+|\d\d?-[A-Z]{3}|[A-Z]{3}-\d\d", re.IGNORECASE)
@@ -86,7 +88,10 @@ def read(
     if isinstance(path, files.InMemory) and isinstance(path.data, np.ndarray):
         path = files.InMemory(path, _by_row(path.data, examples, str(path)))
     id_names = [name for name in (id_column, "id", "path") if name]
-    table = tables.read(path, ["label", label_column, *id_names], encoding)
+    expected = ["label", label_column, *id_names]
+    if isinstance(path, files.InMemory) and _has_numbered_index(path.data):
+        expected = [name for name in expected if name != "id"]  # Or the index would stand in.
+    table = tables.read(path, expected, encoding)
     id_cells, label_cells = _column(table, id_names), _column(table, ["label", label_column])
     lines = np.flatnonzero(np.strings.strip(label_cells) != "")
     if not len(lines):
@@ -94,7 +99,7 @@ def read(
     table, ids, typed = table.take(lines), id_cells[lines].tolist(), label_cells[lines]
     labels, names = class_ids(typed, examples.class_names), examples.class_names
     if (labels < 0).any():
-        line = labels.argmin()
+        line = int(labels.argmin())
         raise UserError(
             f"{table.where} gives {ids[line][:60]!r} the label {typed[line][:60]!r}, but the "
             f"classes are {listing(names, 10)}. Correct it. {_AS_TEXT}"
@@ -110,6 +115,8 @@ def read(
             )
         found.labels[rows] = labels[line]
         found.sample[rows] |= spellings.key(samples[line]) == "random"
+    if examples.given is not None and (found.over(examples.given) == examples.given).all():
+        _refuse_other_labels(table, [*expected, *_OWN_COLUMNS], labels, names)
     return found
 
 
@@ -143,9 +150,33 @@ def _by_row(cells: np.ndarray, examples: Examples, where: str) -> tables.Table:
     return tables.Table(where, {name: np.array(each, TEXT_DTYPE) for name, each in columns.items()})
 
 
+def _has_numbered_index(frame: Any) -> bool:
+    """Such an index of pandas may hold positions, which would pass for other examples' ids."""
+    if not nw.dependencies.is_pandas_like_dataframe(frame):
+        return False
+    return frame.index.name is None and frame.index.dtype.kind in "iu"
+
+
+def _refuse_other_labels(
+    table: tables.Table, known: list[str], labels: np.ndarray, class_names: Sequence[str]
+) -> None:
+    """Where no label was changed, they may be the data's own, with the checked ones beside them."""
+    known_columns = set(map(table.find, known))
+    for name, cells in table.columns.items():
+        filled = np.strings.strip(cells) != ""
+        others = class_ids(cells[filled], class_names)
+        if name not in known_columns and (others >= 0).all() and (others != labels[filled]).any():
+            raise UserError(
+                f"The labels in {table.where} are all as in the data, but its column {name!r} has "
+                "others. If those are the checked ones, make that the column `label`. If not, "
+                "drop it."
+            )
+
+
 def _column(table: tables.Table, names: list[str]) -> np.ndarray:
     name = next(filter(table.find, names), names[0])
-    return table.columns[table.require(name, "A table of checked labels needs `id` and `label`.")]
+    remedy = "A table of checked labels needs `id` and `label` as columns."
+    return table.columns[table.require(name, remedy)]
 
 
 def _optional(table: tables.Table, column: str) -> np.ndarray:
