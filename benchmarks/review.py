@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.model_selection import cross_val_predict
+from threadpoolctl import threadpool_limits
 
 from benchmarks import timing
 from benchmarks.audit import FILTERS, Case, rival_inputs, tables
@@ -40,21 +41,24 @@ def predictions_of(case: Case) -> Predictions:
     given, true = (np.array(list(map(names.index, each))) for each in (case.train.label, case.true))
     found = {"given": given, "true": true, "p": p}
     for name, (model, inputs, _) in rival_inputs(case).items():
-        with warnings.catch_warnings(action="ignore"):
+        # On a busy machine, OpenMP's threads wait for each other for minutes.
+        with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
             found[f"rival_{name}"] = cross_val_predict(model, inputs, given, method="predict_proba")
     return found
 
 
-def sets() -> Iterator[tuple[str, Predictions]]:
+def sets(prefixes: tuple[str, ...]) -> Iterator[tuple[str, Predictions]]:
     HOME.mkdir(parents=True, exist_ok=True)
     for name, training, test in tables():
-        if "true_label" in training:
+        if "true_label" in training and name.startswith(prefixes):
             true, file = training.pop("true_label").to_numpy(str), HOME / f"{name}.npz"
             if not file.exists():
                 np.savez(file, allow_pickle=False, **predictions_of(Case(training, test, true)))
             yield name, dict(np.load(file))
     if folder := os.environ.get("PREDICTIONS"):
         for file in sorted(Path(folder).glob("predictions*.npz")):
+            if not file.stem.startswith(prefixes):
+                continue
             saved = np.load(file)
             labels = {key: saved[key].astype(int) for key in ("given", "true")}
             yield file.stem, labels | {"p": np.exp(saved["log_p"].astype(np.float32))}
@@ -126,9 +130,7 @@ def simulate(found: Predictions, issues: audit.Issues, draws: int) -> tuple[dict
 def main(names: Sequence[str] = ()) -> None:
     """`review:NAME` keeps to the sets whose names begin so. DRAWS is 100 by default."""
     orders, ranges, calibration, cells = [], [], [], {}
-    for name, found in sets():
-        if not name.startswith(tuple(names) or ""):
-            continue
+    for name, found in sets(tuple(names) or ("",)):
         issues = audit.find_issues(found["given"], found["p"], cautious=True)
         orders.append([name, *mended(found, issues)])
         cells, brier = simulate(found, issues, int(os.environ.get("DRAWS", "100")))
