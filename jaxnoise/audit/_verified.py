@@ -28,6 +28,10 @@ def with_verified(
     confidence interval as far as checked rows can stand for the others. They may have been drawn at
     random, chosen by score or by class, or be only those that were changed.
 
+    References: strata as in Little (1986), the difference estimator of Särndal, Swensson and
+    Wretman (1992), intervals by Wilson (1927) joined as by Zou and Donner (2008), and the
+    calibration of Platt (1999).
+
     >>> from jaxnoise.audit import find_issues
     >>> labels = np.array([0] * 20 + [1] * 21)
     >>> issues = find_issues(labels, [[0.9, 0.1]] * 20 + [[0.1, 0.9]] * 20 + [[0.99, 0.01]])
