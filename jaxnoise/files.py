@@ -21,6 +21,7 @@ type PathLike = str | os.PathLike[str]
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 # In any locale, it cannot run.
 _NUMBER = re.compile(r" *[+-][\d., %$€£¥₹\u00a0\u202f]*([eE][+-]?\d+)?")
+_PLAIN = re.compile(r'\w[^,"\r\n]*')  # It needs neither quotes nor an apostrophe.
 
 
 class InMemory(str):
@@ -130,6 +131,11 @@ def to_csv(header: Sequence[str], rows: Iterable[Iterable[object]], separator: s
     writer.writerow(map(_inert, header))
     writer.writerows(map(_inert, row) for row in rows)
     return text.getvalue()
+
+
+def csv_cell(text: str) -> str:
+    """Returns text as `to_csv` writes it."""
+    return text if _PLAIN.fullmatch(text) else to_csv([text], []).removesuffix("\r\n")
 
 
 def without_apostrophe(cell: str) -> str:

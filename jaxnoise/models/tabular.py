@@ -56,12 +56,17 @@ class Tabular(nnx.Module):
         embedded_width = width if self.num_deep > self.num_dense else 0
         self.network = network((self.num_dense + embedded_width,))
         self.wide = Dense(width, num_classes, rngs=rngs) if self.num_deep < size else None
+        self.deterministic = False  # `eval` sets it.
 
     def __call__(self, x: Array) -> Array:
         logits = self.network(self._deep_inputs(x))
         if self.wide is None:
             return logits
-        return logits + self.wide(self._embed(x[:, self.num_deep :]))
+        words, kernel = x[:, self.num_deep :], self.wide.kernel[...]
+        if self.deterministic and kernel.shape[1] < len(kernel):
+            # With few classes, a word's logits are quicker to look up than its vector.
+            return logits + _weighted_sum(self.embedding[...] @ kernel, words) + self.wide.bias[...]
+        return logits + self.wide(self._embed(words))
 
     def features(self, x: Array) -> Array:
         """Returns the network's features (or its logits, if it has none) and the embedded words."""
@@ -77,7 +82,10 @@ class Tabular(nnx.Module):
         return jnp.hstack([dense, self._embed(slots)]) if slots.size else dense
 
     def _embed(self, slots: Array) -> Array:
-        """Returns the weighted sum of the vectors of each row's tokens."""
-        half_weights, tokens = jnp.modf(slots)
-        vectors = self.embedding[...][tokens.astype(jnp.int32)]
-        return (2 * _GAIN * half_weights[..., None] * vectors).sum(axis=1)
+        return _weighted_sum(self.embedding[...], slots)
+
+
+def _weighted_sum(table: Array, slots: Array) -> Array:
+    """Returns the weighted sum of the vectors of each row's tokens."""
+    half_weights, tokens = jnp.modf(slots)
+    return (2 * _GAIN * half_weights[..., None] * table[tokens.astype(jnp.int32)]).sum(axis=1)

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from jaxnoise.files import to_csv
+from jaxnoise.files import csv_cell
 
 
 def script() -> str:
@@ -72,4 +72,4 @@ def _suggestion(row: dict[str, Any], classes: dict[str, int]) -> dict[str, Any]:
 
 def _cell(text: str) -> str:
     """Returns text just as label_issues.csv has it, so that the script only joins cells."""
-    return to_csv([text], []).removesuffix("\r\n").encode(errors="backslashreplace").decode()
+    return csv_cell(text).encode(errors="backslashreplace").decode()

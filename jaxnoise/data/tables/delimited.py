@@ -93,7 +93,7 @@ def _parse(
                     f"Line {line:,} of {file.path} has {len(row)} cells, but the header has "
                     f"{width}. Put quotes around cells that contain {separator!r}."
                 )
-            yield line, row[:width] + [""] * (width - len(row))
+            yield line, row if len(row) == width else row[:width] + [""] * (width - len(row))
 
     table = grid.to_table(rows(), header_line, expected, str(file.path))
     notes = [*table.notes, *_check_for_swallowed_rows(file, table, suspects)]

@@ -82,8 +82,12 @@ def parse(cells: np.ndarray, mark: str, unit: str | None = None) -> np.ndarray:
     values = np.empty(len(cells))
     for start in range(0, len(cells), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        pairs = zip(with_point[rows].tolist(), cells[rows].tolist(), strict=True)
-        values[rows] = [_parse_cell(plain, cell, mark, unit) for plain, cell in pairs]
+        plain = with_point[rows].tolist()
+        try:
+            values[rows] = np.fromiter(map(float, plain), float)
+        except ValueError:
+            pairs = zip(plain, cells[rows].tolist(), strict=True)
+            values[rows] = [_parse_cell(*pair, mark, unit) for pair in pairs]
     values[np.isinf(values)] = np.nan
     return values
 

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ MAX_WORDS_PER_CELL = 256  # And as many again for each of the two kinds of n-gra
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _MARKS = "\u0300-\u036f\u0900-\u0dff"  # `\w` omits accents, and the vowels of Indic scripts.
 _WORD = re.compile(f"[{_UNSPACED}\U0001f300-\U0001faff]|(?:[^\\W{_UNSPACED}]|[{_MARKS}])+")
-_ASCII_WORD = re.compile(r"\w+")
+# Turns ASCII into lower case, and all that is not in a word into spaces.
+_ASCII_WORDS = re.sub(rb"\W", b" ", bytes(range(256))).lower()
 _SPACED = re.compile(f"[{_UNSPACED}]|[^\\s{_UNSPACED}]+")
 _FITTED_CHARACTERS = 2**25
 _RUN = "#"  # Begins a run of characters, to tell it from a word.
@@ -32,7 +33,7 @@ def split(text: str) -> list[str]:
     ['café', 'au', 'lait', '2', '杯']
     """
     if text.isascii():
-        return _ASCII_WORD.findall(text.lower())
+        return text.encode().translate(_ASCII_WORDS).decode().split()
     return _WORD.findall(tidy(text).casefold())
 
 
@@ -43,7 +44,7 @@ def words_and_pairs(text: str) -> list[str]:
     ['not', 'so', 'good', 'not so', 'so good']
     """
     words = split(text)
-    return words + [" ".join(pair) for pair in itertools.pairwise(words)]
+    return [*words, *map(" ".join, itertools.pairwise(words))]
 
 
 def character_runs(text: str) -> list[str]:
@@ -52,13 +53,16 @@ def character_runs(text: str) -> list[str]:
     >>> character_runs("Cat")
     ['# ca', '#cat', '#at ', '# cat', '#cat ']
     """
-    padded = [f" {word} " for word in canonical(text[:_RUN_CHARACTERS]).split()]
-    return [
-        _RUN + word[start : start + length]
-        for word in padded
-        for length in (3, 4)
-        for start in range(len(word) - length + 1)
-    ]
+    return [run for word in _opening_words(text) for run in _runs_of_word(word)]
+
+
+def _opening_words(text: str) -> list[str]:
+    return canonical(text[:_RUN_CHARACTERS]).split()
+
+
+def _runs_of_word(word: str) -> list[str]:
+    padded = f" {word} "
+    return [_RUN + padded[at : at + n] for n in (3, 4) for at in range(len(padded) - n + 1)]
 
 
 def count(text: str) -> int:
@@ -121,31 +125,63 @@ def encoder(
     The weights of a text's words have unit length, and so have those of its runs of characters.
     """
     from scipy import sparse
-    from sklearn.feature_extraction.text import TfidfVectorizer
 
     first_run = sum(not term.startswith(_RUN) for term in vocabulary)
-    parts = {
-        words_and_pairs if ngrams else split: slice(first_run),
-        character_runs: slice(first_run, None),
-    }
-    vectorizers = []
-    for analyzer, part in parts.items():
-        if terms := vocabulary[part]:
-            vectorizers += [TfidfVectorizer(analyzer=analyzer, vocabulary=terms, sublinear_tf=True)]
-            vectorizers[-1].idf_ = np.array(idf[part])
+    words, runs = _numbered(vocabulary[:first_run]), _numbered(vocabulary[first_run:])
+    idf_of_words, idf_of_runs = np.split(np.array(idf), [first_run])
 
     def encode(texts: Sequence[str]) -> np.ndarray:
-        tf_idf = sparse.hstack([each.transform(texts) for each in vectorizers], format="csr")
+        counts = _counts(list(map(words_and_pairs if ngrams else split, texts)), words)
+        tf_idf = _tf_idf(counts, idf_of_words)
+        if runs:
+            of_runs = _tf_idf(_run_counts(texts, runs), idf_of_runs)
+            tf_idf = sparse.hstack([tf_idf, of_runs], format="csr")
         term_ids, weights = _top_k(tf_idf, slots)
         return Slots.pack(first_token + term_ids, weights)
 
     return encode
 
 
+def _numbered(terms: Iterable[str]) -> dict[str, int]:
+    return {term: number for number, term in enumerate(terms)}
+
+
+def _counts(terms_by_text: list[list[str]], known: dict[str, int]) -> Any:
+    """Returns a sparse `[texts, known]` matrix. Unlike scikit-learn's, this loops only in C."""
+    from scipy import sparse
+
+    terms = itertools.chain.from_iterable(terms_by_text)
+    columns = np.fromiter(map(known.get, terms, itertools.repeat(-1)), np.int32)
+    rows = np.repeat(np.arange(len(terms_by_text)), list(map(len, terms_by_text)))
+    found = columns >= 0
+    entries = np.ones(found.sum()), (rows[found], columns[found])
+    return sparse.csr_array(entries, shape=(len(terms_by_text), len(known)))
+
+
+def _run_counts(texts: Sequence[str], known: dict[str, int]) -> Any:
+    """Cuts each distinct word into runs only once."""
+    words_by_text = list(map(_opening_words, texts))
+    distinct = _numbered(set(itertools.chain.from_iterable(words_by_text)))
+    return _counts(words_by_text, distinct) @ _counts(list(map(_runs_of_word, distinct)), known)
+
+
+def _tf_idf(counts: Any, idf: np.ndarray) -> Any:
+    """Turns each count into `(1 + ln count) · idf`, and gives each row unit length."""
+    counts.sort_indices()
+    weights = (np.log(counts.data) + 1) * idf[counts.indices]
+    rows = _rows(counts)
+    counts.data = weights / np.sqrt(np.bincount(rows, weights**2))[rows]
+    return counts
+
+
+def _rows(matrix: Any) -> np.ndarray:
+    """Returns the row of each entry of a CSR matrix."""
+    return np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
+
+
 def _top_k(matrix: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Returns the columns and values of each CSR row's `k` largest entries, padded with 0."""
-    num_rows = matrix.shape[0]
-    rows = np.repeat(np.arange(num_rows), np.diff(matrix.indptr))
+    num_rows, rows = matrix.shape[0], _rows(matrix)
     # Values are at most 1, so this sorts by row, and within a row by falling value.
     order = np.argsort(rows - matrix.data / 2, kind="stable")
     ranks = np.arange(len(rows)) - matrix.indptr[rows]
