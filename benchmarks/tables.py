@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,16 +42,26 @@ def write_table(path: Path, rows: int) -> None:
                 writer.writerow([f"r{start + n}", *numbers[n], *rest])
 
 
-def measure(module: str, *arguments: str) -> list[str]:
-    """Runs a command, and returns its wall time, processor time and peak memory."""
+class Cost(NamedTuple):
+    """Seconds by the clock and of the processor, and the peak of memory in bytes."""
+
+    wall: float
+    processor: float
+    peak: int
+
+    def cells(self) -> list[str]:
+        return [f"{self.wall:.0f} s", f"{self.processor:.0f} s", f"{self.peak / 2**30:.2f} GiB"]
+
+
+def measure(*arguments: str, **options: Any) -> Cost:
+    """Runs Python with these arguments. `options` go to `subprocess.Popen`."""
     started = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", module, *arguments], stdout=sys.stderr)
+    child = subprocess.Popen([sys.executable, *arguments], stdout=sys.stderr, **options)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
-        raise RuntimeError(f"{module} failed")
+        raise RuntimeError(f"python {' '.join(arguments)} failed")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    seconds = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
-    return [*(f"{value:.0f} s" for value in seconds), f"{peak / 2**30:.2f} GiB"]
+    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, peak)
 
 
 def main(sizes: Sequence[int] = SIZES, settings: Sequence[str] = ()) -> None:
@@ -64,7 +75,8 @@ def main(sizes: Sequence[int] = SIZES, settings: Sequence[str] = ()) -> None:
                 "predict": [f"--input={table}", f"--output={folder}/predictions.csv"],
             }
             for name, arguments in commands.items():
-                lines.append([name, f"{rows:,}", *measure(f"jaxnoise.{name}", run, *arguments)])
+                cost = measure("-m", f"jaxnoise.{name}", run, *arguments)
+                lines.append([name, f"{rows:,}", *cost.cells()])
     print(timing.table(["Command", "Rows", "Wall time", "Processor time", "Peak memory"], lines))
 
 

@@ -56,14 +56,14 @@ class Tabular(nnx.Module):
         embedded_width = width if self.num_deep > self.num_dense else 0
         self.network = network((self.num_dense + embedded_width,))
         self.wide = Dense(width, num_classes, rngs=rngs) if self.num_deep < size else None
-        self.deterministic = False  # `eval` sets it.
+        self.looks_up_logits = False  # It rounds otherwise, so it is only for a finished model.
 
     def __call__(self, x: Array) -> Array:
         logits = self.network(self._deep_inputs(x))
         if self.wide is None:
             return logits
         words, kernel = x[:, self.num_deep :], self.wide.kernel[...]
-        if self.deterministic and kernel.shape[1] < len(kernel):
+        if self.looks_up_logits and kernel.shape[1] < len(kernel):
             # With few classes, a word's logits are quicker to look up than its vector.
             return logits + _weighted_sum(self.embedding[...] @ kernel, words) + self.wide.bias[...]
         return logits + self.wide(self._embed(words))

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from jaxnoise.data import sources, tables
-from jaxnoise.data.dataset import Split
+from jaxnoise.data.dataset import Slots, Split
 from jaxnoise.data.pictures import from_array
 from jaxnoise.data.splitting import duplicate_groups
-from jaxnoise.data.tables import features
+from jaxnoise.data.tables import features, words
 from jaxnoise.errors import UserError
 
 RNG = np.random.default_rng(0)
@@ -364,3 +364,17 @@ def test_stock_answers_keep_the_words_that_tell_them_apart(load):
     dataset = load({**BASE, "message": texts}, ngrams=True)
     tokens = tables.Preprocessing.from_json(dataset.files["preprocessing.json"]).columns[-1].tokens
     assert {"invoice", "parcel", "code"} <= set(tokens) and "unicorn" not in tokens
+
+
+def test_words_and_runs_are_weighed_as_in_scikit_learn():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    texts = ["The cat, the CAT_1 sat", "the cat sat\tdown", "Café au lait", "café 杯", "", "new"]
+    terms, idf, slots = words.fit(np.array(texts, np.dtypes.StringDType()), 100, ngrams=True)
+    inputs = words.encoder(terms, idf, slots, 0, ngrams=True)(texts)
+    found = Slots(0, slots, len(terms)).unpack(inputs).toarray()
+    for analyzer, are_runs in [(words.words_and_pairs, False), (words.character_runs, True)]:
+        part = np.flatnonzero(np.strings.startswith(terms, "#") == are_runs)
+        theirs = TfidfVectorizer(analyzer=analyzer, sublinear_tf=True)
+        theirs.set_params(vocabulary=[terms[i] for i in part]).idf_ = np.array(idf)[part]
+        np.testing.assert_allclose(found[:, part], theirs.transform(texts).toarray(), atol=1e-4)

@@ -82,6 +82,9 @@ class Predictor:
     augment: str
     ensemble: Ensemble | None = None
 
+    def __post_init__(self) -> None:
+        self.network.set_attributes(looks_up_logits=True, raise_if_not_found=False)
+
     def __call__(self, examples: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """Returns the `[N, K]` probabilities of the classes, and the `[N]` predicted ones."""
         pipeline = self._pipeline()
