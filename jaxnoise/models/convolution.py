@@ -21,14 +21,14 @@ from jax import Array, lax
 
 # On a CPU, XLA fuses a chain of layers into one loop that repeats their work for every element
 # and no longer vectorizes. It ignores optimization barriers, but not a call that is inlined late.
-_unfused = functools.partial(jax.jit, inline=jax.Inline.XLA_LATE)
+unfused = functools.partial(jax.jit, inline=jax.Inline.XLA_LATE)
 
 
 @jax.jit
-def stored(x: Array) -> Array:
+def stored[Arrays](x: Arrays) -> Arrays:
     """Returns `x`. A CPU writes it, and its gradient, to memory instead of recomputing them."""
     # The barrier only keeps JAX from dropping a call that does nothing.
-    return lax.platform_dependent(x, cpu=_unfused(lax.optimization_barrier), default=lambda x: x)
+    return lax.platform_dependent(x, cpu=unfused(lax.optimization_barrier), default=lambda x: x)
 
 
 def _taps(x: Array, size: int, stride: int, padding: int, fill: float = 0) -> list[Array]:
@@ -78,35 +78,54 @@ def convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
     )
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2))
 def max_pool(x: Array, size: int, stride: int) -> Array:
     """Takes the largest value of each window, padding every side by `(size - 1) // 2`."""
-    return functools.reduce(jnp.maximum, _taps(x, size, stride, (size - 1) // 2, -jnp.inf))
+    return stored(_largest(x, size, stride)[0])
 
 
-@max_pool.defjvp
-def _max_pool_jvp(
-    size: int, stride: int, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Array, Array]:
-    # Remembers the first winner of each window in one byte. The gradient of `reduce_window`
-    # searches for it again, one element at a time.
-    (x,), (x_tangent,) = primals, tangents
-    padding = (size - 1) // 2
-    largest = max_pool(x, size, stride)
+def _largest(x: Array, size: int, stride: int) -> tuple[Array, Array]:
+    """Each window's largest value and, in one byte, the first position that has it."""
+    taps = _taps(x, size, stride, (size - 1) // 2, -jnp.inf)
+    largest = functools.reduce(jnp.maximum, taps)
     winner = jnp.zeros(largest.shape, jnp.int8)
-    taps = _taps(x, size, stride, padding, -jnp.inf)
     for i in reversed(range(len(taps))):
         winner = jnp.where(taps[i] == largest, i, winner)
-    winner = stored(winner)
-    if size == stride == 2:
-        # Windows that do not overlap are a reshape, whose gradient is a broadcast, not padding.
-        height, width, *rest = largest.shape
-        windows = x_tangent[: 2 * height, : 2 * width].reshape(height, 2, width, 2, *rest)
-        won = winner[:, None, :, None] == np.arange(4, dtype=np.int8).reshape(2, 1, 2, 1, 1)
-        return largest, jnp.where(won, windows, 0).sum((1, 3))
-    tangent_taps = _taps(x_tangent, size, stride, padding)
-    chosen = [jnp.where(winner == i, tap, 0) for i, tap in enumerate(tangent_taps)]
-    return largest, functools.reduce(jnp.add, chosen)
+    return largest, winner
+
+
+def _max_pool_forward(x: Array, size: int, stride: int) -> tuple[Array, tuple[Array, Array]]:
+    # The gradient of `reduce_window` would search for the winner again, one element at a time.
+    largest, winner = stored(_largest(x, size, stride))
+    return largest, (winner, x[..., :0])  # The empty array carries the shape.
+
+
+def _max_pool_backward(
+    size: int, stride: int, saved: tuple[Array, Array], cotangent: Array
+) -> tuple[Array]:
+    # Each `stride`-wide block of pixels collects from the windows that reach it. Autodiff would
+    # make a whole image for each position in a window.
+    winner, (height, width) = saved[0], saved[1].shape[:2]
+    padding, reach = (size - 1) // 2, math.ceil(size / stride)
+    down, across = (math.ceil((padding + side) / stride) for side in (height, width))
+    margins = [(reach - 1, down - winner.shape[0]), (reach - 1, across - winner.shape[1])]
+    winners, cotangents = (
+        _taps(jnp.pad(a, [*margins, (0, 0), (0, 0)]), reach, 1, 0) for a in (winner, cotangent)
+    )
+    positions = np.full((reach * stride, reach * stride), -1, np.int8)
+    positions[:size, :size] = np.arange(size * size).reshape(size, size)
+    blocks = positions.reshape(reach, stride, reach, stride).swapaxes(1, 2)
+    # The first tap is the farthest window, of which this block is the last.
+    blocks = blocks.reshape(-1, stride, 1, stride, 1, 1)[::-1]
+    total = sum(
+        jnp.where(won[:, None, :, None] == block, share[:, None, :, None], 0)
+        for block, won, share in zip(blocks, winners, cotangents, strict=True)
+    )
+    image = jnp.reshape(total, (down * stride, across * stride, *cotangent.shape[2:]))
+    return (image[padding : padding + height, padding : padding + width],)
+
+
+max_pool.defvjp(_max_pool_forward, _max_pool_backward)
 
 
 def _vandermonde(terms: int) -> np.ndarray:
@@ -139,7 +158,7 @@ def _tiles(x: Array, halo: int) -> Array:
     windows = np.lib.stride_tricks.sliding_window_view(pixels, (size, size))[::4, ::4]
     rows = windows.transpose(2, 3, 0, 1).ravel()
 
-    @_unfused
+    @unfused
     def gather(x: Array) -> Array:
         return x.reshape(num_pixels, *x.shape[2:]).at[rows].get(mode="fill", fill_value=0)
 
@@ -153,7 +172,7 @@ def _filter(patches: Array, kernel: Array, shape: tuple[int, ...]) -> Array:
     tiles = _transform(_TILE.T, patches @ weights)
     down, across = math.ceil(height / 4), math.ceil(width / 4)
 
-    @_unfused
+    @unfused
     def arrange(tiles: Array) -> Array:
         image = tiles.reshape(4, 4, down, across, batch, -1).transpose(2, 0, 3, 1, 4, 5)
         return image.reshape(4 * down, 4 * across, batch, -1)[:height, :width]
@@ -166,6 +185,7 @@ def _winograd_forward(x: Array, kernel: Array) -> tuple[Array, tuple[Array, Arra
     return _filter(patches, kernel, x.shape), (x, kernel)
 
 
+@unfused  # Or XLA puts off the kernel's gradient, and keeps the patches of every layer for it.
 def _winograd_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
     # Both gradients are convolutions of the cotangent, so they share its transformed patches.
     # Autodiff would keep the input's patches, 2.25 times its size, and scatter the gradient back.

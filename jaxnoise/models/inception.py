@@ -3,6 +3,7 @@
 Szegedy et al., Going Deeper with Convolutions, 2015.
 """
 
+import math
 from collections.abc import Sequence
 
 import jax
@@ -12,7 +13,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jaxnoise.errors import UserError
-from jaxnoise.models.convolution import max_pool
+from jaxnoise.models.convolution import max_pool, stored, unfused
 from jaxnoise.models.layers import Classifier, ConvNorm, Dense, image_shape, pixels_first
 
 # Channels of each block: 1×1; reduction and 3×3; reduction and second 3×3; projection of the pool.
@@ -27,6 +28,7 @@ _STAGES = (
     ),
     ((256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)),
 )
+_RECOMPUTE_ABOVE = 2**25  # Numbers in one array: 128 MiB.
 
 
 class Inception(nnx.Module):
@@ -43,13 +45,31 @@ class Inception(nnx.Module):
         self.outputs = point + a + b + pooled
 
     def __call__(self, x: Array) -> Array:
-        branches = [
-            self.point(x),
-            self.a(jax.nn.relu(self.reduce_a(x))),
-            self.b(jax.nn.relu(self.reduce_b(x))),
-            self.pooled(max_pool(x, 3, 1)),
-        ]
-        return jax.nn.relu(jnp.concatenate(branches, axis=-1))
+        x = stored(x)  # So that one gradient is kept for the block before, and not four.
+        point = _branch(x, self.point)
+        b = _branch(x, self.reduce_b, self.b)
+        pooled = _branch(x, self.pooled, pool=True)
+        a = _branch(x, self.reduce_a, self.a)
+        return jnp.concatenate([point, a, b, pooled], axis=-1)
+
+
+def _branch(x: Array, *convs: ConvNorm, pool: bool = False) -> Array:
+    """Applies layers with ReLU. Of large arrays, a CPU keeps only `x` for the backward pass."""
+    graph, state = nnx.split(convs)
+
+    def apply(x: Array, state: nnx.State) -> tuple[Array, nnx.State]:
+        layers = nnx.merge(graph, state, copy=True)
+        x = max_pool(x, 3, 1) if pool else x
+        for layer in layers:
+            x = jax.nn.relu(layer(x))
+        return x, nnx.state(layers, nnx.BatchStat)
+
+    largest = math.prod(x.shape[:-1]) * max(convs[0].kernel.shape[2:])
+    recompute = largest > _RECOMPUTE_ABOVE and jax.default_backend() == "cpu"
+    # Without `unfused`, XLA would see that the work is repeated, and keep its results after all.
+    y, statistics = (unfused(jax.checkpoint(apply)) if recompute else apply)(x, state)
+    nnx.update(convs, statistics)
+    return y
 
 
 class GoogLeNet(Classifier):
@@ -71,9 +91,7 @@ class GoogLeNet(Classifier):
         self.dtype = jnp.dtype(dtype)
 
     def body(self, x: Array) -> Array:
-        x = pixels_first(x)
-        for conv in self.stem:
-            x = jax.nn.relu(conv(x))
+        x = _branch(pixels_first(x), *self.stem)
         for i, stage in enumerate(self.stages):
             if i > 0:
                 x = max_pool(x, 3, 2)

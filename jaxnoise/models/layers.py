@@ -82,7 +82,7 @@ class BatchNorm(nnx.Module):
         if pool:
             # Normalizing is monotone, so pooling can go first and leave it a quarter of the work.
             sign = stored(jnp.where(scale < 0, -1, 1).astype(y.dtype))
-            y = stored(sign * max_pool(sign * y, pool, 2))
+            y = sign * max_pool(sign * y, pool, 2)
         # Here and in the variance, `y - mean` would be one more array to write and to keep.
         gain = scale * jax.lax.rsqrt(var + _EPSILON)
         return (y * stored(gain) + stored(self.bias[...] - mean * gain)).astype(x.dtype)

@@ -7,6 +7,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxnoise import models
 from jaxnoise.errors import UserError
+from jaxnoise.models import inception, layers
 
 CIFAR, DIGITS, IMAGENET = (32, 32, 3), (8, 8, 1), (224, 224, 3)
 IMAGES = np.random.default_rng(0).standard_normal((8, *DIGITS), np.float32)
@@ -113,6 +114,30 @@ def test_four_devices_agree_with_one():
         found = run(jax.device_put(IMAGES, NamedSharding(mesh, PartitionSpec("data"))))
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(a, b, atol=2e-5)
+
+
+def test_recomputing_a_branch_changes_neither_gradients_nor_statistics(monkeypatch):
+    def run():
+        convs = [layers.ConvNorm(16, 16, size, rngs=nnx.Rngs(0)) for size in (1, 3)]
+        graph, params, statistics = nnx.split(convs, nnx.Param, ...)
+
+        def objective(x, params):
+            convs = nnx.merge(graph, params, statistics, copy=True)
+            y = inception._branch(x, *convs, pool=True)
+            return jnp.sin(y).mean(), nnx.state(convs, nnx.BatchStat)
+
+        x = np.random.default_rng(0).standard_normal((4, 4, 2, 16), np.float32)
+        traced = jax.jit(jax.grad(objective, (0, 1), has_aux=True)).trace(x, params)
+        return "remat" in str(traced.jaxpr), jax.tree.leaves(traced.lower().compile()(x, params))
+
+    recomputed, expected = run()
+    assert not recomputed
+    monkeypatch.setattr(inception, "_RECOMPUTE_ABOVE", 0)
+    recomputed, found = run()
+    assert recomputed
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
+    assert (found[-1] != 1).all()  # A running variance, which starts at 1.
 
 
 @pytest.mark.slow
