@@ -8,14 +8,17 @@ import os
 import platform
 import re
 import threading
+import time
 import warnings
 from pathlib import Path
 from typing import Any
 
 import jax
+import psutil
 import tqdm
 
 _CACHE_BYTES = 2**30
+_TRIM_BYTES = 2**24
 _CACHE_WARNING = "Error (?:reading|writing) persistent compilation cache entry for '(.+?)':"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # From glibc's malloc.h.
 
@@ -57,13 +60,27 @@ def keep_freed_memory() -> None:
     tuned |= any(name.startswith("MALLOC_") for name in os.environ)
     if tuned or platform.libc_ver()[0] != "glibc":
         return
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_ARENA_MAX, 1)
-    mallopt(_M_TRIM_THRESHOLD, -1)
-    mallopt(_M_MMAP_THRESHOLD, 2**25)  # The most that older versions accept; they ignore the next.
-    # Fragmentation can strand about three old copies of a block, so the largest do go back.
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    mallopt(_M_MMAP_THRESHOLD, min(memory // 8, 2**31 - 1))
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_ARENA_MAX, 1)
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    # Older versions accept no more than the first, and ignore the second.
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+    libc.mallopt(_M_MMAP_THRESHOLD, 2**31 - 1)
+    threading.Thread(target=_trim_at_each_peak, args=(libc,), daemon=True).start()
+
+
+def _trim_at_each_peak(libc: ctypes.CDLL) -> None:
+    """Returns freed memory to the kernel whenever the process grows past its peak.
+
+    A small block that lands in a large freed one strands the rest, and the next step takes a new
+    one. Steps that reuse their block set no new peak, so they keep it.
+    """
+    process, peak = psutil.Process(), 0
+    while True:
+        time.sleep(0.02)
+        if (size := process.memory_info().rss) > peak + _TRIM_BYTES:
+            libc.malloc_trim(0)
+            peak = size
 
 
 def _add_xla_flag(name: str, value: str) -> None:
