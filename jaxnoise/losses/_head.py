@@ -7,42 +7,17 @@ a chunk's logits, losses and gradients before it goes on to the next.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 
 from jaxnoise.losses._arguments import Scalar, mask, number
+from jaxnoise.losses._chunks import Inputs, Readout, Sizes, Targets, accumulation_dtype, scan_chunks
 from jaxnoise.losses._loss import Loss, require_loss
-
-
-class Readout(NamedTuple):
-    """What turns the product of hidden states and head into a loss."""
-
-    loss: Loss
-    bias: Float[Array, " vocab"] | None
-    softcap: Scalar | None
-
-
-class Inputs(NamedTuple):
-    """Everything that can have a gradient, but for the tokens' weights."""
-
-    hidden: Float[Array, "tokens width"]
-    head: Float[Array, "vocab width"]
-    readout: Readout
-
-
-class Targets(NamedTuple):
-    labels: Int[Array, " tokens"]
-    kept: Bool[Array, " tokens"]
-
-
-class Sizes(NamedTuple):
-    chunk: int
-    vocab: int
 
 
 def linear_head(
@@ -78,7 +53,7 @@ def linear_head(
         vocab_size: the number of real classes, if the head's last rows are padding.
         reduction: "sum", or "none" for each token's weighted loss, which is 0 where masked. The
             gradient of "none" costs one more matrix product.
-        chunk_size: tokens per chunk on each device.
+        chunk_size: the most tokens in a chunk on each device.
 
     >>> from jaxnoise.losses import vce
     >>> hidden, head, labels = jnp.ones((2, 8)), jnp.zeros((4, 8)), jnp.array([3, -100])
@@ -128,7 +103,7 @@ def _evaluate(
     summed: bool,
 ) -> Array:
     hidden, head, readout = inputs
-    dtype, shape = _accumulation_dtype(hidden, head), targets.labels.shape
+    dtype, shape = accumulation_dtype(hidden, head), targets.labels.shape
     readout = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), readout)
     weights = jnp.where(targets.kept, weights.astype(dtype), 0)
 
@@ -188,7 +163,7 @@ def _varying_alike(tree: Any) -> Any:
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _token_losses(sizes: Sizes, inputs: Inputs, targets: Targets) -> Float[Array, " tokens"]:
     """Each token's loss. The backward pass computes the logits again."""
-    return _scan_chunks(sizes, inputs, targets)[0]
+    return scan_chunks(sizes, inputs, targets)[0]
 
 
 def _token_losses_forward(sizes: Sizes, inputs: Inputs, targets: Targets) -> tuple[Array, Any]:
@@ -197,7 +172,7 @@ def _token_losses_forward(sizes: Sizes, inputs: Inputs, targets: Targets) -> tup
 
 def _token_losses_backward(sizes: Sizes, saved: Any, cotangent: Array) -> tuple[Inputs, None]:
     inputs, targets = saved
-    return _scaled(_scan_chunks(sizes, inputs, targets, cotangent)[1], 1.0, like=inputs), None
+    return _scaled(scan_chunks(sizes, inputs, targets, cotangent)[1], 1.0, like=inputs), None
 
 
 _token_losses.defvjp(_token_losses_forward, _token_losses_backward)
@@ -208,13 +183,13 @@ def _total_loss(
     sizes: Sizes, inputs: Inputs, targets: Targets, weights: Float[Array, " tokens"]
 ) -> Float[Array, ""]:
     """The weighted sum. Its gradients are known up to one factor, so one pass finds them too."""
-    return (weights * _scan_chunks(sizes, inputs, targets)[0]).sum()
+    return (weights * scan_chunks(sizes, inputs, targets)[0]).sum()
 
 
 def _total_loss_forward(
     sizes: Sizes, inputs: Inputs, targets: Targets, weights: Array
 ) -> tuple[Array, Any]:
-    values, gradients = _scan_chunks(sizes, inputs, targets, weights)
+    values, gradients = scan_chunks(sizes, inputs, targets, weights)
     return (weights * values).sum(), (inputs, gradients, values)
 
 
@@ -228,75 +203,3 @@ _total_loss.defvjp(_total_loss_forward, _total_loss_backward)
 
 def _scaled(gradients: Inputs, factor: Scalar, like: Inputs) -> Inputs:
     return jax.tree.map(lambda g, x: (factor * g).astype(x.dtype), gradients, like)
-
-
-def _scan_chunks(
-    sizes: Sizes, inputs: Inputs, targets: Targets, cotangent: Array | None = None
-) -> tuple[Array, Any]:
-    """The losses of kept tokens, and the gradients of their product with `cotangent`.
-
-    XLA drops from the loop each gradient that nobody reads, such as a frozen head's.
-    """
-    hidden, head, readout = inputs
-    tokens, dtype = len(hidden), _accumulation_dtype(hidden, head)
-    chunk = min(sizes.chunk, tokens)
-    # The kept tokens' indices, padded to whole chunks with one past the end, which writes nothing.
-    (order,) = jnp.nonzero(targets.kept, size=tokens + -tokens % chunk, fill_value=tokens)
-
-    def step(i: Array, carry: tuple[Array, Any]) -> tuple[Array, Any]:
-        values, grads = carry
-        rows = jax.lax.dynamic_slice_in_dim(order, i * chunk, chunk)
-        # Padding repeats a kept token with no cotangent: a mask would cost two passes over logits.
-        read = jnp.where(rows < tokens, rows, rows[0])
-        states = hidden[read]
-        products = _product("td,vd->tv", states, head)
-        chunk_losses = functools.partial(_chunk_losses, targets.labels[read], sizes.vocab)
-        if cotangent is None:
-            return values.at[rows].set(chunk_losses(products, readout), mode="drop"), None
-
-        losses, vjp = jax.vjp(chunk_losses, products, readout)
-        d_products, d_readout = vjp(jnp.where(rows < tokens, cotangent[read], 0))
-        if states.dtype == head.dtype == jnp.bfloat16:  # float16 would underflow.
-            d_products = d_products.astype(jnp.bfloat16)
-        # The head's gradient is summed transposed: XLA's fast CPU product takes no transposed left
-        # side, and without the barrier it would fold this transpose into the product.
-        columns = jax.lax.optimization_barrier(states.T)
-        return values.at[rows].set(losses, mode="drop"), Inputs(
-            grads.hidden.at[rows].set(_product("tv,vd->td", d_products, head), mode="drop"),
-            grads.head + _product("dt,tv->dv", columns, d_products),
-            jax.tree.map(jnp.add, grads.readout, d_readout),
-        )
-
-    differentiated = None if cotangent is None else inputs._replace(head=head.T)
-    zeros = jax.tree.map(lambda x: jnp.zeros_like(x, dtype), (targets.labels, differentiated))
-    num_chunks = (targets.kept.sum() + chunk - 1) // chunk
-    values, grads = jax.lax.fori_loop(0, num_chunks, step, zeros)
-    if grads is None:
-        return values, None
-    return values, grads._replace(head=_transposed(grads.head))
-
-
-def _transposed(wide: Array) -> Array:
-    """`wide.T`, in blocks that stay in a CPU's cache."""
-    rows, columns = wide.shape
-    blocks = wide.reshape(rows, -1, math.gcd(columns, 64))
-    return blocks.transpose(1, 2, 0).reshape(columns, rows)
-
-
-def _accumulation_dtype(*arrays: Array) -> jnp.dtype:
-    """float32, or float64 if any of `arrays` is."""
-    return jnp.dtype("float64" if any(x.dtype == jnp.float64 for x in arrays) else "float32")
-
-
-def _product(subscripts: str, left: Array, right: Array) -> Array:
-    dtype = _accumulation_dtype(left, right)
-    if left.dtype != right.dtype:
-        left, right = left.astype(dtype), right.astype(dtype)
-    return jnp.einsum(subscripts, left, right, preferred_element_type=dtype)
-
-
-def _chunk_losses(labels: Array, vocab: int, products: Array, readout: Readout) -> Array:
-    logits = products if readout.bias is None else products + readout.bias[None]
-    if readout.softcap is not None:
-        logits = readout.softcap * jnp.tanh(logits / readout.softcap)
-    return readout.loss(logits[:, :vocab], labels)

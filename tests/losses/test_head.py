@@ -101,6 +101,21 @@ def test_work_and_memory():
     assert not re.search(rf"f32\[(20|21|4,5),{V}\]", trained)
 
 
+def test_several_parts_of_a_chunk_and_blocks_of_the_head_that_overlap():
+    head = np.random.default_rng(1).standard_normal((1100, 6), np.float32) / 2
+    loss = L.nce() + L.vce(1)
+    found = gradients(functools.partial(chunked, chunk_size=8), loss, head=head)
+    close(found, gradients(dense, loss, head=head))
+
+
+def test_temporary_memory_is_under_half_the_logits_however_wide_the_head():
+    tokens, width, vocab = 256, 1024, 50_257
+    hidden, head = (jax.ShapeDtypeStruct((n, width), jnp.float32) for n in (tokens, vocab))
+    step = jax.jit(jax.grad(L.linear_head, (1, 2)))
+    compiled = step.lower(L.nrfl(), hidden, head, np.zeros(tokens, np.int32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * tokens * vocab / 2
+
+
 def test_a_gradient_that_it_cannot_give_is_refused():
     with pytest.raises(TypeError, match="forward-mode"):
         jax.jvp(lambda hidden: chunked(L.mae(), hidden, HEAD), (HIDDEN,), (HIDDEN,))
