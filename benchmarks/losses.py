@@ -85,10 +85,16 @@ def measure(shape: str, names: Sequence[str]) -> str:
         ours, torch = times["ours"], times.get("torch")
         if torch:
             np.testing.assert_allclose(sides["ours"]()[0], sides["torch"]()[0], 1e-3, 1e-5)
-        against_optax = f"{ours.median / times['optax'].median:.2f}×"
-        against_torch = f"{torch.median / ours.median:.2f}×" if torch else "no PyTorch"
-        lines.append([name, ours, against_optax, against_torch])
-    header = [f"{rows:,} × {num_classes:,}", "jaxnoise", "time / optax CE", "speed / PyTorch"]
+        against_optax = timing.ratio(ours, times["optax"])
+        against_torch = timing.ratio(torch, ours) if torch else "no PyTorch"
+        lines.append([name, ours, f"{ours.cpu * 1e3:.3g} ms", against_optax, against_torch])
+    header = [
+        f"{rows:,} × {num_classes:,}",
+        "jaxnoise",
+        "CPU",
+        "time / optax CE",
+        "speed / PyTorch",
+    ]
     return timing.table(header, lines)
 
 

@@ -15,10 +15,14 @@ import jax
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """Seconds per call. `first` is the call that compiles; it is not among the `samples`."""
+    """Seconds per call. `first` is the call that compiles; it is not among the `samples`.
+
+    `cpu` is the median of the processor's time, which other programs disturb far less.
+    """
 
     first: float
     samples: tuple[float, ...]
+    cpu: float = math.nan
 
     @property
     def median(self) -> float:
@@ -48,13 +52,28 @@ def seconds(work: Callable[[], object], calls: int = 1) -> float:
 
 
 def compare(
-    sides: Mapping[str, Callable[[], object]], rounds: int = 7, least: float = 0.02
+    sides: Mapping[str, Callable[[], object]],
+    rounds: int = 7,
+    least: float = 0.02,
+    cpu_clock: Callable[[], float] = time.process_time,
 ) -> dict[str, Timing]:
     """Times every side once per round. Quick sides are repeated to fill about `least` seconds."""
     first = {name: seconds(work) for name, work in sides.items()}
     calls = {name: math.ceil(least / seconds(work)) if least else 1 for name, work in sides.items()}
-    samples = [{name: seconds(sides[name], calls[name]) for name in sides} for _ in range(rounds)]
-    return {name: Timing(first[name], tuple(row[name] for row in samples)) for name in sides}
+    samples, cpu = ({name: [] for name in sides} for _ in range(2))
+    for name in [*sides] * rounds:
+        start = cpu_clock()
+        samples[name].append(seconds(sides[name], calls[name]))
+        cpu[name].append((cpu_clock() - start) / calls[name])
+    return {
+        name: Timing(first[name], tuple(samples[name]), statistics.median(cpu[name]))
+        for name in sides
+    }
+
+
+def ratio(a: Timing, b: Timing) -> str:
+    """How many times as long as `b` the first takes, in processor time and by the clock."""
+    return f"{a.cpu / b.cpu:.2f}× (clock {a.median / b.median:.2f}×)"
 
 
 def hardware() -> str:

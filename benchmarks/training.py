@@ -2,8 +2,11 @@
 
 Every side is a process of its own, with its own allocator. They take turns an epoch at a time, and
 all but one are suspended. This needs Linux.
+
+`python -m benchmarks.training cnn4 --against tuned` times a part of the table.
 """
 
+import argparse
 import contextlib
 import importlib.util
 import os
@@ -16,6 +19,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
+import psutil
 
 from benchmarks import recipes, timing
 
@@ -56,6 +60,11 @@ class Side:
             self.process.wait()
 
 
+def children_cpu() -> float:
+    """The processor seconds that the sides and their workers have used."""
+    return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+
+
 def commands(model: str, data: Path) -> dict[str, list[str]]:
     # No checkpoints: their clock would run on while the process is suspended.
     settings = recipes.settings(model, data) | {"epochs": 120, "checkpoint_minutes": 1e6}
@@ -82,7 +91,7 @@ def commands(model: str, data: Path) -> dict[str, list[str]]:
     return sides
 
 
-def measure(model: str) -> list[list[str]]:
+def measure(model: str, against: Sequence[str]) -> list[list[str]]:
     on_cpu = jax.default_backend() == "cpu"
     batches = recipes.RECIPES[model].batches if on_cpu else (390, 78)
     with contextlib.ExitStack() as stack:
@@ -92,22 +101,31 @@ def measure(model: str) -> list[list[str]]:
         sides = {
             name: stack.enter_context(contextlib.closing(Side(arguments, env)))
             for name, arguments in commands(model, folder / "data.npz").items()
+            if name == "jaxnoise" or name in against or not against
         }
-        times = timing.compare(sides, rounds=3 if model == "resnet34" else 5, least=0)
+        times = timing.compare(sides, rounds=3, least=0, cpu_clock=children_cpu)
         return [
             [
                 model,
                 name,
                 f"{batches[0] * recipes.BATCH / time.median:,.1f} ± {time.spread:.0%}",
-                f"{time.median / times['jaxnoise'].median:.2f}×",
+                f"{batches[0] * recipes.BATCH / time.cpu:,.1f}",
+                timing.ratio(time, times["jaxnoise"]),
                 f"{time.first - time.median:.0f} s",
-                f"{sides[name].peak_gib():.1f} GiB",
+                f"{sides[name].peak_gib():.2f} GiB",
             ]
             for name, time in times.items()
         ]
 
 
-def main(models: Sequence[str] = tuple(recipes.RECIPES)) -> None:
-    header = ["Model", "Side", "Examples/s", "jaxnoise's lead", "Start and compile", "Peak memory"]
+def main(models: Sequence[str] = tuple(recipes.RECIPES), against: Sequence[str] = ()) -> None:
+    header = ["Model", "Side", "Examples/s", "Per CPU second", "Lead", "Start", "Peak memory"]
     for model in models:
-        print(timing.table(header, measure(model)), end="\n\n", flush=True)
+        print(timing.table(header, measure(model, against)), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", choices=recipes.RECIPES)
+    parser.add_argument("--against", nargs="+", default=(), metavar="SIDE")
+    main(**vars(parser.parse_args()))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -51,9 +52,9 @@ def scan_chunks(
     """
     hidden, head, readout = inputs
     tokens, dtype = len(hidden), accumulation_dtype(hidden, head)
-    # A third of the tokens saves most of the memory, but under 64 the products would slow down.
+    # A third of the tokens saves most of the memory, but under 128 the products would slow down.
     third = _PARTS * math.ceil(tokens / 3 / _PARTS)
-    chunk = min(sizes.chunk, max(third, 64), tokens)
+    chunk = min(sizes.chunk, max(third, 128), tokens)
     # The kept tokens' indices, padded to whole chunks with one past the end, which writes nothing.
     (order,) = jnp.nonzero(targets.kept, size=tokens + -tokens % chunk, fill_value=tokens)
 
@@ -113,10 +114,12 @@ def _pull_back_in_parts(
     """Overwrites `products` a few tokens at a time, so that a loss's own arrays stay small."""
     parts = math.gcd(len(labels), _PARTS)
     labels, factors = labels.reshape(parts, -1), factors.reshape(parts, -1)
+    # Were this fused into the loss, XLA would copy the whole buffer before each write.
+    take = jax.jit(operator.getitem, inline=jax.Inline.XLA_LATE)
 
     def step(buffer: Array, i: Array) -> tuple[Array, Any]:
         losses, d_part, d_readout = _pull_back(
-            chunk_losses, labels[i], buffer[i], readout, factors[i]
+            chunk_losses, labels[i], take(buffer, i), readout, factors[i]
         )
         return buffer.at[i].set(d_part), (losses, d_readout)
 

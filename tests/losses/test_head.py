@@ -109,7 +109,7 @@ def test_several_parts_of_a_chunk_and_blocks_of_the_head_that_overlap():
 
 
 def test_temporary_memory_is_under_half_the_logits_however_wide_the_head():
-    tokens, width, vocab = 256, 1024, 50_257
+    tokens, width, vocab = 768, 1024, 50_257
     hidden, head = (jax.ShapeDtypeStruct((n, width), jnp.float32) for n in (tokens, vocab))
     step = jax.jit(jax.grad(L.linear_head, (1, 2)))
     compiled = step.lower(L.nrfl(), hidden, head, np.zeros(tokens, np.int32)).compile()
