@@ -21,7 +21,7 @@ from jaxnoise.models import encoders, hub
 from jaxnoise.models.encoders.images import DEFAULT_IMAGE_MODEL
 from jaxnoise.models.encoders.texts import DEFAULT_TEXT_MODEL
 
-PICTURES, TEXTS, ROUNDS = 16, 192, 2
+PICTURES, TEXTS, ROUNDS = 8, 128, 2
 
 type Sides = dict[str, Callable[[], np.ndarray]]
 
