@@ -17,15 +17,17 @@ runtime.configure()
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
 jax.jit(lambda x: x + 1)(1.0)
-for _ in range(2):
-    faults = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+faults = []
+for _ in range(6):  # The block is given back while it sets a new peak, and kept from then on.
+    start = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     b"x" * 2**26
+    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - start)
 print(json.dumps({
     "before": before,
     "flags": os.environ["XLA_FLAGS"],
     "cache": jax.config.jax_compilation_cache_dir,
     "hit": "/jax/compilation_cache/cache_hits" in events,
-    "reused": resource.getrusage(resource.RUSAGE_SELF).ru_minflt - faults < 16,
+    "reused": min(faults) < 16,
 }))
 """
 

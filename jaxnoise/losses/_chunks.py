@@ -101,7 +101,8 @@ def _pull_back(
 ) -> tuple[Array, Array, Readout]:
     """The losses, and the gradients of their sum with these `factors`."""
     losses, vjp = jax.vjp(functools.partial(chunk_losses, labels), products, readout)
-    return losses, *vjp(factors)
+    d_products, d_readout = vjp(factors)
+    return losses, d_products, d_readout
 
 
 def _pull_back_in_parts(

@@ -68,7 +68,8 @@ def _branch(x: Array, *convs: ConvNorm, pool: bool = False) -> Array:
     recompute = largest > _RECOMPUTE_ABOVE and jax.default_backend() == "cpu"
     # Without `unfused`, XLA would see that the work is repeated, and keep its results after all.
     y, statistics = (unfused(jax.checkpoint(apply)) if recompute else apply)(x, state)
-    nnx.update(convs, statistics)
+    if not convs[0].norm.use_running_average:  # A model in evaluation may be a constant of `jit`.
+        nnx.update(convs, statistics)
     return y
 
 

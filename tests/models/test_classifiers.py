@@ -140,6 +140,12 @@ def test_recomputing_a_branch_changes_neither_gradients_nor_statistics(monkeypat
     assert (found[-1] != 1).all()  # A running variance, which starts at 1.
 
 
+def test_a_branch_in_evaluation_can_be_a_constant_of_jit():
+    conv = nnx.view(layers.ConvNorm(1, 4, 1, rngs=nnx.Rngs(0)), use_running_average=True)
+    assert jax.eval_shape(lambda x: inception._branch(x, conv), IMAGES).shape == (8, 8, 8, 4)
+    np.testing.assert_array_equal(conv.norm.var[...], 1)
+
+
 @pytest.mark.slow
 def test_bfloat16_stays_near_float32():
     exact, rounded = (
