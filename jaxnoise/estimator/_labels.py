@@ -108,9 +108,13 @@ def pandas_index(*inputs: Any) -> Any:
 
 def sorting_order(classes: np.ndarray) -> np.ndarray:
     """Returns the order of `numpy.unique`, which scikit-learn's metrics expect of `classes_`."""
-    if len({isinstance(label, str) for label in classes}) > 1:
-        raise UserError("y mixes text with other labels. Give y.astype(str), or numbers alone.")
-    return np.argsort(classes)
+    try:
+        return np.argsort(classes)
+    except TypeError as error:
+        raise UserError(
+            "y mixes text with other labels, or has labels that cannot be sorted. "
+            "Give y.astype(str), or numbers alone."
+        ) from error
 
 
 def _refuse_continuous(values: list[Any], name: str) -> None:
