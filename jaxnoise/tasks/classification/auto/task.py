@@ -35,8 +35,6 @@ MIN_EXAMPLES = 10
 # The share of random labels that the loss allows for: at first, and at least.
 _FIRST_UNIFORM, _LEAST_UNIFORM = 0.2, 0.1
 _AVERAGE = 0.99
-_EPOCHS, _STEPS = 30, 4000
-_USUAL_RATE, _MOST_HASTE = 1e-3, 4
 _MIN_STEPS_PER_EPOCH = 10
 _VALIDATION_ROWS = 20_000
 
@@ -110,7 +108,7 @@ class CrossValidation(Classification):
             items=items,
         )
         steps = task.size // pipeline.batch_size
-        return dataclasses.replace(task, overrides=_schedule(config, steps, spec))
+        return dataclasses.replace(task, overrides=_schedule(config, steps))
 
     @functools.cached_property
     def objective(self) -> ClassificationObjective:
@@ -212,33 +210,20 @@ class CrossValidation(Classification):
         return self.labels[np.concatenate(by_fold)], np.concatenate(logits)
 
 
-def _schedule(config: ConfigDict, steps_per_epoch: int, spec: ClassifierSpec) -> dict[str, Any]:
+def _schedule(config: ConfigDict, steps_per_epoch: int) -> dict[str, Any]:
     """Returns the settings that `auto` decides, where the config leaves them at 0.
 
     Small data gets up to 4,000 steps, and stops after 200 without a gain. Larger data gets up to
     30 epochs and waits for four; and very large data, whose epochs are long, gets fewer of both.
     """
-    haste = _haste(config, steps_per_epoch, spec)
-    most_steps = np.clip(_EPOCHS * steps_per_epoch, round(_STEPS / haste), 50_000)
-    patient_steps = np.clip(4 * steps_per_epoch, max(200 / haste, 100), 2000)
+    most_steps = np.clip(30 * steps_per_epoch, 4000, 50_000)
+    patient_steps = np.clip(4 * steps_per_epoch, 200, 2000)
     return {
         "select": "validation",
         "epochs": config.epochs or max(int(most_steps // steps_per_epoch), 2),
         "patience": config.patience or math.ceil(patient_steps / steps_per_epoch),
-        "optimizer.learning_rate": haste * config.optimizer.learning_rate,
         "optimizer.average": config.optimizer.average or _AVERAGE,
     }
-
-
-def _haste(config: ConfigDict, steps_per_epoch: int, spec: ClassifierSpec) -> float:
-    """Returns the factor by which a small table's steps are fewer, and their rate is higher.
-
-    That is for the default network, schedule and rate, on numbers and categories.
-    """
-    is_plain_table = spec.expands_columns and not spec.embedded and not spec.slots.words
-    if not is_plain_table or config.epochs or config.optimizer.learning_rate != _USUAL_RATE:
-        return 1.0
-    return float(np.clip(_STEPS / (_EPOCHS * steps_per_epoch), 1, _MOST_HASTE))
 
 
 def _reasons(final: ensemble.Ensemble) -> list[str]:
