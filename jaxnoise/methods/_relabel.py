@@ -81,13 +81,14 @@ class Relabel(Method):
         issues = audit.find_issues(labels[seen], predictions[seen])
         log_posterior = np.zeros_like(predictions)
         log_posterior[seen] = np.log(np.maximum(issues.posterior.sums, _FLOOR))
+        label_weights = _label_weights(labels[seen], np.asarray(state.predictions)[seen])
         epochs = int(state.epochs) + 1
         return state._replace(
-            label_weights=_label_weights(labels[seen], np.asarray(state.predictions)[seen]),
-            log_posterior=log_posterior,
-            log_likelihood=np.log(issues.noise.matrix.T, dtype=np.float32),
-            trust=np.float32(_reliability(issues.noise) * min(epochs / self.warmup, 1)),
-            epochs=np.int32(epochs),
+            log_posterior=jnp.asarray(log_posterior),
+            log_likelihood=jnp.float32(np.log(issues.noise.matrix.T)),
+            trust=jnp.float32(_reliability(issues.noise) * min(epochs / self.warmup, 1)),
+            label_weights=jnp.asarray(label_weights),
+            epochs=jnp.int32(epochs),
         )
 
     def predictions(self, state: Beliefs) -> Float[np.ndarray, "N K"]:

@@ -75,7 +75,8 @@ def _patch_frequencies(x: Array, stride: int) -> Array:
 def _near_identity(layer: ConvNorm) -> ConvNorm:
     """Makes the layer's first outputs copy its inputs."""
     identity = np.zeros(layer.kernel.shape, np.float32)
-    identity[1, 1] = np.sqrt(2) * np.eye(*identity.shape[2:])  # As long as the other filters.
+    _, _, inputs, outputs = identity.shape
+    identity[1, 1] = np.sqrt(2) * np.eye(inputs, outputs)  # As long as the other filters.
     layer.kernel[...] = jnp.where(identity.any(axis=(0, 1, 2)), identity, layer.kernel[...])
     return layer
 
