@@ -81,13 +81,14 @@ class Relabel(Method):
         issues = audit.find_issues(labels[seen], predictions[seen])
         log_posterior = np.zeros_like(predictions)
         log_posterior[seen] = np.log(np.maximum(issues.posterior.sums, _FLOOR))
-        label_weights = _label_weights(labels[seen], np.asarray(state.predictions)[seen])
+        reliability = _reliability(issues.noise)
+        weights = _label_weights(labels[seen], np.asarray(state.predictions)[seen], reliability)
         epochs = int(state.epochs) + 1
         return state._replace(
             log_posterior=jnp.asarray(log_posterior),
             log_likelihood=jnp.float32(np.log(issues.noise.matrix.T)),
-            trust=jnp.float32(_reliability(issues.noise) * min(epochs / self.warmup, 1)),
-            label_weights=jnp.asarray(label_weights),
+            trust=jnp.float32(reliability * min(epochs / self.warmup, 1)),
+            label_weights=jnp.asarray(weights),
             epochs=jnp.int32(epochs),
         )
 
@@ -118,18 +119,20 @@ def _reliability(noise: audit.NoiseEstimate) -> float:
     return max(1 - noise.rate * num_classes / (num_classes - 1), 0) if noise.informative else 0
 
 
-def _label_weights(labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+def _label_weights(labels: np.ndarray, predictions: np.ndarray, reliability: float) -> np.ndarray:
     """The mean probability of all labels over that of each class's.
 
     A bounded loss hardly pulls on an improbable label, so it can lose a whole class for good.
-    These weights give the classes equal pull.
+    These weights give the classes equal pull. Where labels are mostly noise, a small weight swamps
+    their signal and the classes' shares swing from epoch to epoch, so the weights are damped.
     """
     num_classes = predictions.shape[1]
     p_label = predictions[np.arange(len(labels)), labels]
     counts = np.bincount(labels, minlength=num_classes)
     by_class = np.bincount(labels, p_label, num_classes) / np.maximum(counts, 1)
     relative = by_class / (p_label.mean() + _FLOOR)
-    return 1 / np.maximum(relative, 1 / _MAX_LABEL_WEIGHT).astype(np.float32)
+    weights = 1 / np.maximum(relative, 1 / _MAX_LABEL_WEIGHT)
+    return (weights ** min(3 * reliability, 1)).astype(np.float32)
 
 
 def relabel(

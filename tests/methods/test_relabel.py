@@ -54,7 +54,9 @@ def test_formula(strong):
 
 def test_predictions_that_know_nothing_earn_no_trust():
     guesses = RNG.normal(size=(N, K)).astype(np.float32)
-    assert after_an_epoch(methods.relabel(jn.losses.mae()), guesses).trust == 0
+    state = after_an_epoch(methods.relabel(jn.losses.mae()), guesses)
+    assert state.trust == 0
+    assert (state.label_weights == 1).all()
 
 
 def test_rows_that_never_train_do_not_count():
