@@ -174,11 +174,13 @@ def _anchor_points(predicted: Labels, margins: Float[np.ndarray, " N"]) -> np.nd
 def _beats_chance(labels: Labels, p: Probabilities, classes: Classes, num_classes: int) -> bool:
     """Whether the labels' probabilities are three standard deviations above shuffled labels'.
 
-    Unlike accuracy, this sees a model that ranks a rare class well and never predicts it.
+    Unlike accuracy, this sees a model that ranks a rare class well and never predicts it. In
+    cross-validation two similar examples each sway the other's prediction, so a chance agreement
+    counts twice, which doubles the variance.
     """
     means = class_shares(p, classes, num_classes)
     excess = np.sum(of_label(p, classes, labels) - means[labels])
     centered = p - means[classes]
     weights = np.bincount(labels, minlength=num_classes)[classes] / len(labels)
     variance = np.sum(weights * centered**2) - np.sum(np.sum(weights * centered, axis=1) ** 2)
-    return bool(excess > 3 * np.sqrt(max(variance, TINY * len(labels))))
+    return bool(excess > 3 * np.sqrt(max(2 * variance, TINY * len(labels))))
