@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from flax import nnx
 from PIL import Image
 
 from jaxnoise import config
@@ -31,7 +32,8 @@ def test_images_are_cut_as_declared(settings, monkeypatch, limit):
     monkeypatch.setattr(build, "_check_model", lambda *_: None)  # The folder has no weights.
     dataset = build.build(config.resolve(settings), sources.load)[0].dataset
     spec = ClassifierSpec.from_json(dataset.files[ClassifierSpec.FILE])
-    new = next(Predictor(spec, None, 4, "none")._conformed(take(IMAGES, np.arange(4)), 4))
+    predictor = Predictor(spec, nnx.Sequential(), 4, "none")
+    new = next(predictor._conformed(take(IMAGES, np.arange(4)), 4))
     # As timm does it: the short side to 16 / 0.8, then the central square.
     expected = np.asarray(Image.fromarray(IMAGES[3]).resize((24, 20), Image.BICUBIC))[2:18, 4:20]
     assert spec.input_shape == (16, 16, 3)
