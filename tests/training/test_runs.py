@@ -160,7 +160,7 @@ def test_the_time_left_leaves_out_compiling(tmp_path, capsys, monkeypatch):
 
 
 def test_running_out_of_memory_names_the_remedy(blobs, tmp_path, at_step):
-    at_step(1, lambda _: jax.numpy.ones((2**29, 2**29)).block_until_ready())
+    at_step(1, lambda _: jax.numpy.ones((2**24, 2**24)).block_until_ready())
     with pytest.raises(UserError, match=r"(?s)does not fit in memory.*microbatches from 1"):
         train(blobs, tmp_path)
 
