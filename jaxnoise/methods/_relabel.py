@@ -18,6 +18,7 @@ from jaxnoise.methods._method import Batch, Method, Network
 
 _DECAY = 0.7  # Of the running mean of an example's predictions.
 _MAX_LABEL_WEIGHT = 20
+_DAMPED_BELOW = 1 / 3  # The reliability under which the label weights shrink toward 1.
 _FLOOR = 1e-12
 
 
@@ -132,7 +133,7 @@ def _label_weights(labels: np.ndarray, predictions: np.ndarray, reliability: flo
     by_class = np.bincount(labels, p_label, num_classes) / np.maximum(counts, 1)
     relative = by_class / (p_label.mean() + _FLOOR)
     weights = 1 / np.maximum(relative, 1 / _MAX_LABEL_WEIGHT)
-    return (weights ** min(3 * reliability, 1)).astype(np.float32)
+    return (weights ** min(reliability / _DAMPED_BELOW, 1)).astype(np.float32)
 
 
 def relabel(
